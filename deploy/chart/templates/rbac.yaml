@@ -1,0 +1,97 @@
+{{- if .Values.rbac.create }}
+{{- $args := .Values.extraArgs }}
+{{- $lease := get $args "lease-resource-name" | default (get $args "leader-elect-resource-name") | default "cluster-autoscaler" }}
+{{- $memory := print (ternary "concertina" $lease (eq $lease "cluster-autoscaler")) "-memory" }}
+{{- $status := get $args "status-config-map-name" | default "cluster-autoscaler-status" }}
+{{- $forces := .Values.rbac.forcedWindows }}
+{{- range .Values.config.schedules }}
+  {{- $forces = or $forces .force }}
+{{- end -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "concertina.clusterMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers]
+    verbs: [list, watch]
+  # Taints and cordons.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, update]
+  # The condition on pending pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  {{- if $forces }}
+  # A forced window deletes the pods that cannot be evicted.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
+  {{- if include "concertina.isClusterApi" . }}
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments]
+    verbs: [list]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments/scale]
+    verbs: [get, update]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [list, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "concertina.metadata" . | nindent 2 }}
+rules:
+  # Plugins and the priority list.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create]
+  # Memory, status, and the last good copy of each plugin.
+  - apiGroups: [""]
+    resources: [configmaps]
+    {{- if .Values.rbac.narrowConfigMaps }}
+    resourceNames: [{{ $memory | quote }}, {{ $status | quote }}]
+    {{- end }}
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $lease | quote }}]
+    verbs: [get, update]
+{{- range $kind, $metadata := dict "ClusterRole" "concertina.clusterMetadata" "Role" "concertina.metadata" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include $metadata $ | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $.Release.Name | quote }}
+subjects:
+  - kind: ServiceAccount
+    namespace: {{ $.Release.Namespace | quote }}
+    name: {{ include "concertina.serviceAccount" $ }}
+{{- end }}
+{{- end }}

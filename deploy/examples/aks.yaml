@@ -1,0 +1,36 @@
+# Chart values for AKS. Replace SUBSCRIPTION, GROUP, CLUSTER and CLIENT_ID.
+cloudProvider: aks
+autoscalingGroups:
+  - {name: nodepool1, minSize: 2, maxSize: 5}
+serviceAccount:
+  annotations:
+    azure.workload.identity/client-id: CLIENT_ID
+podLabels:
+  azure.workload.identity/use: "true"
+# Listing the pools counts against a limit that the whole subscription shares.
+extraArgs:
+  scan-interval: 30s
+config:
+  plugins:
+    - builtIn: aks
+      settings:
+        cluster: /subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER
+      grant:
+        credential: azure
+        strip: [servicePrincipalProfile, linuxProfile, windowsProfile, httpProxyConfig]
+        http:
+          - url: https://management.azure.com/subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER
+            methods: [GET]
+            access: read
+          - url: https://management.azure.com/subscriptions/SUBSCRIPTION/providers/Microsoft.Compute/skus
+            methods: [GET]
+            access: read
+          - url: https://management.azure.com/subscriptions/SUBSCRIPTION/providers/Microsoft.ContainerService/locations
+            methods: [GET]
+            access: read
+          - url: https://management.azure.com/subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER/agentPools/*
+            methods: [PUT]
+            access: write
+          - url: https://management.azure.com/subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER/agentPools/*/deleteMachines
+            methods: [POST]
+            access: write

@@ -1,0 +1,58 @@
+# Lines to merge in with `kops edit cluster`. Replace CLUSTER_NAME.
+spec:
+  clusterAutoscaler:
+    enabled: false
+  # The statements of ../iam/aws-policy.json, for the control plane's role.
+  additionalPolicies:
+    master: |
+      [
+        {
+          "Sid": "ReadGroups",
+          "Effect": "Allow",
+          "Action": [
+            "autoscaling:DescribeAutoScalingGroups",
+            "autoscaling:DescribeLaunchConfigurations",
+            "autoscaling:DescribeScalingActivities",
+            "ec2:DescribeInstanceTypes",
+            "ec2:DescribeLaunchTemplateVersions",
+            "eks:DescribeNodegroup"
+          ],
+          "Resource": "*"
+        },
+        {
+          "Sid": "ReadPrices",
+          "Effect": "Allow",
+          "Action": [
+            "ec2:DescribeSpotPriceHistory",
+            "pricing:GetProducts"
+          ],
+          "Resource": "*"
+        },
+        {
+          "Sid": "ResizeTaggedGroups",
+          "Effect": "Allow",
+          "Action": [
+            "autoscaling:SetDesiredCapacity",
+            "autoscaling:TerminateInstanceInAutoScalingGroup"
+          ],
+          "Resource": "*",
+          "Condition": {
+            "StringEquals": {
+              "aws:ResourceTag/k8s.io/cluster-autoscaler/enabled": "true",
+              "aws:ResourceTag/k8s.io/cluster-autoscaler/CLUSTER_NAME": "owned"
+            }
+          }
+        }
+      ]
+  # Only to have kops apply the addon. The control plane also needs s3:GetObject on these two files.
+  # addons:
+  #   - manifest: s3://BUCKET/concertina/channel.yaml
+---
+# Lines to merge in with `kops edit instancegroup`, for each group to scale.
+# In the cluster's own cloudLabels they would also tag the control plane.
+spec:
+  minSize: 0
+  maxSize: 10
+  cloudLabels:
+    k8s.io/cluster-autoscaler/enabled: "true"
+    k8s.io/cluster-autoscaler/CLUSTER_NAME: owned

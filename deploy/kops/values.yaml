@@ -1,0 +1,12 @@
+# Runs on the control plane, with its instance role. deploy/render makes addon.yaml from these values.
+awsRegion: AWS_REGION
+autoDiscovery:
+  clusterName: CLUSTER_NAME
+hostNetwork: true
+nodeSelector:
+  node-role.kubernetes.io/control-plane: ""
+tolerations:
+  - key: node-role.kubernetes.io/control-plane
+    operator: Exists
+podLabels:
+  k8s-addon: concertina.dev
