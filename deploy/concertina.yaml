@@ -80,6 +80,7 @@ rules:
   # Memory, status, and the last good copy of each plugin.
   - apiGroups: [""]
     resources: [configmaps]
+    resourceNames: ["concertina-memory", "cluster-autoscaler-status", concertina-plugins]
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

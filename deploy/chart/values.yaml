@@ -28,9 +28,6 @@ rbac:
   create: true
   # Allow deleting pods. A schedule in `config` with `force: true` turns this on by itself.
   forcedWindows: false
-  # Allow updating only the memory and status ConfigMaps, not every one in the namespace.
-  # A plugin in a ConfigMap then cannot refresh its NAME-last-good copy.
-  narrowConfigMaps: false
 
 serviceAccount:
   create: true

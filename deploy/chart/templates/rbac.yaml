@@ -53,7 +53,7 @@ rules:
     verbs: [get, update]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
-    verbs: [list, patch]
+    verbs: [get, list, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -68,9 +68,7 @@ rules:
   # Memory, status, and the last good copy of each plugin.
   - apiGroups: [""]
     resources: [configmaps]
-    {{- if .Values.rbac.narrowConfigMaps }}
-    resourceNames: [{{ $memory | quote }}, {{ $status | quote }}]
-    {{- end }}
+    resourceNames: [{{ $memory | quote }}, {{ $status | quote }}, concertina-plugins]
     verbs: [get, update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

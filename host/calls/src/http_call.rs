@@ -1,0 +1,167 @@
+//! One HTTP request, with its redirects and retries.
+
+use std::time::Duration;
+
+use concertina_core::{
+    grant::{Access, HttpRequest, Response},
+    model::{CloudError, ErrorKind, one_line},
+    time::Timestamp,
+};
+use url::Url;
+
+use crate::{
+    Grant, GrantedCaller,
+    grant::{RuleAccess, normalise},
+    refused, strip,
+};
+
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
+pub(crate) const MAX_RESPONSE_BYTES: usize = 32 << 20;
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 3;
+const READ_ATTEMPTS: u32 = 3;
+const PLAIN_HEADERS: [&str; 5] = ["accept", "content-type", "if-match", "if-none-match", "idempotency-key"];
+
+pub(crate) fn client(grant: &Grant) -> Result<reqwest::Client, String> {
+    let mut builder = reqwest::Client::builder()
+        .timeout(TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent("concertina");
+    if let Some(path) = &grant.ca_file {
+        let pem = std::fs::read(path).map_err(|error| format!("caFile {}: {error}", path.display()))?;
+        let authorities = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+        builder = builder
+            .tls_certs_only(authorities.ok_or_else(|| format!("caFile {} holds no PEM certificate", path.display()))?);
+    }
+    builder.build().map_err(|error| error.to_string())
+}
+
+impl GrantedCaller {
+    pub(crate) async fn send_http(&self, request: HttpRequest, access: Access) -> Result<Response, CloudError> {
+        let allowed_headers = || PLAIN_HEADERS.into_iter().chain(self.grant.headers.iter().map(String::as_str));
+        if let Some((name, _)) = request
+            .headers
+            .iter()
+            .find(|(name, _)| !allowed_headers().any(|allowed| allowed.eq_ignore_ascii_case(name)))
+        {
+            return Err(refused(format!("header {:?} is not in the grant", one_line(name, 80))));
+        }
+        if request.body.len() > MAX_REQUEST_BYTES {
+            return Err(refused(format!("its body is over {MAX_REQUEST_BYTES} bytes")));
+        }
+        let mut target = request.url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let url = normalise(&target).map_err(refused)?;
+            // A query may hold a signature, so messages leave it out.
+            let what = one_line(&format!("{} {}", request.method, &url[..url::Position::AfterPath]), 400);
+            let (index, rule) = self
+                .grant
+                .rule_for(&request.method, &url)
+                .ok_or_else(|| refused(format!("{what} is outside the grant")))?;
+            if rule.access == RuleAccess::Write {
+                self.check_write(access, &what)?;
+            }
+            let response = self.with_retries(&request, &url, index, rule.access).await?;
+            tracing::debug!(status = response.status, "{what}");
+            let repeats_request = matches!(response.status, 307 | 308)
+                || (matches!(response.status, 301..=303) && request.method == "GET");
+            match header(&response, "location").filter(|_| repeats_request).and_then(|location| url.join(location).ok())
+            {
+                Some(next) => target = next.into(),
+                None => return Ok(response),
+            }
+        }
+        Err(refused(format!("it was redirected more than {MAX_REDIRECTS} times")))
+    }
+
+    async fn with_retries(
+        &self,
+        request: &HttpRequest,
+        url: &Url,
+        rule: usize,
+        access: RuleAccess,
+    ) -> Result<Response, CloudError> {
+        let (mut attempt, mut renewed, mut renew) = (1, false, false);
+        loop {
+            self.pace.admit(rule).await?;
+            let token = self.tokens.get(std::mem::take(&mut renew)).await?;
+            let outcome = self.exchange(request, url, token.as_deref()).await;
+            let status = outcome.as_ref().map_or(0, |response| response.status);
+            if let Some(pause) =
+                outcome.as_ref().ok().filter(|_| matches!(status, 403 | 429 | 503)).and_then(retry_after)
+            {
+                self.pace.pause(rule, pause).await;
+            }
+            match status {
+                // A request that was not let in did nothing, so even a write may be repeated.
+                401 if !renewed && token.is_some() => (renew, renewed) = (true, true),
+                429 | 500 | 502..=504 if access == RuleAccess::Read && attempt < READ_ATTEMPTS => {
+                    tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
+                    attempt += 1;
+                }
+                _ => return outcome,
+            }
+        }
+    }
+
+    async fn exchange(&self, request: &HttpRequest, url: &Url, token: Option<&str>) -> Result<Response, CloudError> {
+        let failed = |error: reqwest::Error| {
+            let error = error.without_url();
+            let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+            CloudError::new(
+                ErrorKind::Passing,
+                format!("no answer from {}: {}", url.authority(), root.map(ToString::to_string).unwrap_or_default()),
+            )
+        };
+        let method = request.method.to_uppercase().parse().map_err(|_| refused("its method is not one".into()))?;
+        let builder = self.http.request(method, url.clone()).body(request.body.clone());
+        // Some APIs refuse a POST without a length, even of nothing.
+        let builder = if request.body.is_empty() && request.method != "GET" {
+            builder.header("content-length", 0)
+        } else {
+            builder
+        };
+        let builder = request.headers.iter().fold(builder, |builder, (name, value)| builder.header(name, value));
+        let mut response =
+            token.iter().fold(builder, |builder, token| builder.bearer_auth(token)).send().await.map_err(failed)?;
+
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
+                return Err(CloudError::new(
+                    ErrorKind::Passing,
+                    format!("the response is over {MAX_RESPONSE_BYTES} bytes; ask for smaller pages"),
+                ));
+            }
+            body.extend(chunk);
+        }
+        if let Some((token, text)) =
+            token.map(|token| (token, String::from_utf8_lossy(&body))).filter(|(token, text)| text.contains(token))
+        {
+            body = text.replace(token, "(credential)").into();
+        }
+        let is_secret = |name: &str, value: &str| {
+            name.contains("cookie") || name.contains("authorization") || token.is_some_and(|t| value.contains(t))
+        };
+        let headers = response
+            .headers()
+            .iter()
+            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
+        Ok(Response {
+            status: response.status().as_u16(),
+            headers: headers.filter(|(name, value)| !is_secret(name, value)).collect(),
+            body: strip(body, &self.grant.strip.iter().map(String::as_str).collect::<Vec<_>>()),
+        })
+    }
+}
+
+fn header<'r>(response: &'r Response, name: &str) -> Option<&'r str> {
+    response.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+}
+
+/// Seconds, or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = header(response, "retry-after")?.trim();
+    let until = || jiff::fmt::rfc2822::parse(text).ok()?.timestamp().duration_since(Timestamp::now()).try_into().ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until)
+}

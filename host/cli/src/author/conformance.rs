@@ -1,0 +1,187 @@
+//! A provider's duties, checked against the cloud that its grant points at.
+
+use std::{
+    collections::BTreeSet,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use concertina_core::{
+    model::{CloudError, ErrorKind, Group, Instance, InstanceState},
+    provider::{Operation, Progress, Provider},
+};
+
+use crate::{cloud, flags::Options, output, plugins::Registry};
+
+/// For one change to show.
+const PATIENCE: Duration = Duration::from_secs(900);
+
+type Verdict<T = ()> = Result<T, String>;
+
+struct Suite {
+    provider: Box<dyn Provider>,
+    failures: u32,
+}
+
+/// Exits with 1 when a duty fails. Without `group`, nothing is changed and only the reading duties are checked.
+pub fn check(name: &str, group: Option<&str>, options: &Options) -> anyhow::Result<ExitCode> {
+    let mut options = options.clone();
+    options.provider = name.into();
+    let mut suite =
+        Suite { provider: cloud::provider(&options, &Registry::load(&options, false)?, group.is_none())?, failures: 0 };
+    suite.reading_duties()?;
+    match group {
+        Some(group) => suite.changing_duties(group)?,
+        None => output::write(
+            b"NOT RUN  growing, withdrawing and deleting; pass --group NAME to let the test buy one machine\n",
+        )?,
+    }
+    Ok(ExitCode::from(u8::from(suite.failures > 0)))
+}
+
+fn require(holds: bool, otherwise: impl Into<String>) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn key() -> String {
+    format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48))
+}
+
+fn live_ids(group: &Group) -> BTreeSet<String> {
+    group.live_instances().map(|instance| instance.id.clone()).collect()
+}
+
+impl Suite {
+    fn duty<T>(&mut self, name: &str, check: impl FnOnce(&mut Self) -> Verdict<T>) -> anyhow::Result<Option<T>> {
+        let verdict = check(self);
+        self.failures += u32::from(verdict.is_err());
+        let line =
+            verdict.as_ref().map_or_else(|why| format!("FAIL     {name}: {why}\n"), |_| format!("PASS     {name}\n"));
+        output::write(line.as_bytes()).map(|()| verdict.ok())
+    }
+
+    fn group(&mut self, name: &str) -> Verdict<Group> {
+        self.provider
+            .list()
+            .map_err(|error| error.message)?
+            .into_iter()
+            .find(|group| group.name == name)
+            .ok_or(format!("group {name} is not listed"))
+    }
+
+    fn until<T>(&mut self, what: &str, mut look: impl FnMut(&mut Self) -> Verdict<Option<T>>) -> Verdict<T> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            if let Some(found) = look(self)? {
+                return Ok(found);
+            }
+            std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(200), Duration::from_secs(10)));
+        }
+        Err(format!("{what} within {PATIENCE:?}"))
+    }
+
+    fn finish(&mut self, started: Result<Option<Operation>, CloudError>) -> Verdict {
+        let Some(operation) = started.map_err(|error| error.message)? else { return Ok(()) };
+        self.until("the operation did not end", |suite| match suite.provider.poll(&operation) {
+            Ok(Progress::Running) => Ok(None),
+            Ok(Progress::Done) => Ok(Some(())),
+            Ok(Progress::Failed(error)) | Err(error) => Err(error.message),
+        })
+    }
+
+    fn reading_duties(&mut self) -> anyhow::Result<()> {
+        let listed = self.duty("lists its groups", |suite| {
+            let groups = suite.provider.list().map_err(|error| error.message)?;
+            require(!groups.is_empty(), "it lists none").map(|()| groups)
+        })?;
+        let Some(groups) = listed else { return Ok(()) };
+        self.duty("keeps each group's name and id", |suite| {
+            groups.iter().try_for_each(|group| {
+                require(suite.group(&group.name)?.id == group.id, format!("the id of {} changed", group.name))
+            })
+        })?;
+        self.duty("states CPU, memory and pods of each machine", |_| {
+            let lacking = groups
+                .iter()
+                .flat_map(|group| &group.machines)
+                .find(|machine| ["cpu", "memory", "pods"].iter().any(|name| machine.capacity.get(name) == 0));
+            lacking.map_or(Ok(()), |machine| Err(format!("machine {:?} lacks one", machine.name)))
+        })?;
+        self.duty("maps each running instance to a node", |_| {
+            let mut running = groups
+                .iter()
+                .flat_map(|group| &group.instances)
+                .filter(|instance| instance.state == InstanceState::Running);
+            running.try_for_each(|instance| {
+                require(!instance.provider_id.is_empty(), format!("{} has no provider id", instance.id))
+            })
+        })?;
+        Ok(())
+    }
+
+    fn changing_duties(&mut self, name: &str) -> anyhow::Result<()> {
+        let grown = self.duty("grows a group by one", |suite| {
+            let (before, key) = (suite.group(name)?, key());
+            require(before.unfilled() == 0, "the group is not at its size; test on a settled one")?;
+            let started = suite.provider.grow(&before, before.target + 1, &key);
+            suite.finish(started)?;
+            suite.expect_size(name, before.target + 1).map(|()| (before, key))
+        })?;
+        let Some((before, first_key)) = grown else { return Ok(()) };
+        let size = before.target + 1;
+        self.duty("buys nothing when the call is repeated", |suite| {
+            let started = suite.provider.grow(&before, size, &first_key);
+            suite.finish(started).and_then(|()| suite.expect_size(name, size))
+        })?;
+        self.duty("refuses to grow from a size that is out of date", |suite| {
+            let refused = suite
+                .provider
+                .grow(&before, size + 1, &key())
+                .err()
+                .is_some_and(|error| error.kind == ErrorKind::Conflict);
+            require(refused, "it did not answer with a conflict").and_then(|()| suite.expect_size(name, size))
+        })?;
+        let new = self.duty("lists the new instance as running", |suite| {
+            suite.until("no new instance ran", |suite| {
+                let group = suite.group(name)?;
+                group.failure_since(None).map_or(Ok(()), |error| Err(error.message.clone()))?;
+                Ok(group.instances.into_iter().find(|instance| {
+                    instance.state == InstanceState::Running && !live_ids(&before).contains(&instance.id)
+                }))
+            })
+        })?;
+        self.duty("withdraws no running instance", |suite| {
+            let group = suite.group(name)?;
+            let started = suite.provider.withdraw(&group, &key());
+            suite.finish(started).and_then(|()| suite.expect_size(name, size))?;
+            require(live_ids(&suite.group(name)?) == live_ids(&group), "an instance is gone")
+        })?;
+        self.duty("leaves the size alone when the instance to delete is unknown", |suite| {
+            let group = suite.group(name)?;
+            let started = suite.provider.delete(
+                &group,
+                &Instance { id: "no-such-instance".into(), ..Instance::default() },
+                &key(),
+            );
+            // An error and a quiet success are both right.
+            let _ = suite.finish(started);
+            suite.expect_size(name, size)
+        })?;
+        let Some(new) = new else { return Ok(()) };
+        self.duty("deletes that very instance and lowers the size", |suite| {
+            let group = suite.group(name)?;
+            let started = suite.provider.delete(&group, &new, &key());
+            suite.finish(started).and_then(|()| suite.expect_size(name, before.target))?;
+            let left = suite.until("it was not deleted", |suite| {
+                Ok(Some(live_ids(&suite.group(name)?)).filter(|ids| ids.len() <= before.target as usize))
+            })?;
+            require(left == live_ids(&before), "another instance went in its place")
+        })?;
+        Ok(())
+    }
+
+    fn expect_size(&mut self, name: &str, size: u32) -> Verdict {
+        let found = self.group(name)?.target;
+        require(found == size, format!("the size is {found}, not {size}"))
+    }
+}

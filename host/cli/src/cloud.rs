@@ -1,0 +1,93 @@
+//! Connecting to the cluster and the cloud that the flags name.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{anyhow, bail};
+use concertina_aws::Aws;
+use concertina_calls::GrantedCaller;
+use concertina_cluster::{Api, Connection, LiveCluster, Signal, Watches};
+use concertina_controller::Clock;
+use concertina_core::{
+    provider::{Provider, Selection},
+    time::Timestamp,
+};
+use concertina_runtime::PluginProvider;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::{flags::Options, plugins::Registry};
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+}
+
+/// Watches, servers and clients run here. The loop itself runs on the main thread, and waits on it.
+pub fn runtime() -> anyhow::Result<&'static Handle> {
+    static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
+    let runtime = RUNTIME.get_or_init(|| Builder::new_multi_thread().worker_threads(2).enable_all().build());
+    runtime.as_ref().map(Runtime::handle).map_err(|error| anyhow!("threads cannot be started: {error}"))
+}
+
+pub fn api(options: &Options) -> anyhow::Result<Api> {
+    Api::connect(&options.connection, &options.condition().manager, runtime()?).map_err(|why| anyhow!(why))
+}
+
+pub fn watch(api: &Api, options: &Options, signal: Arc<Signal>) -> (Watches, LiveCluster) {
+    let watches = Watches::start(api, &options.namespace, &options.condition(), signal);
+    let cluster = LiveCluster::new(
+        api.clone(),
+        watches.clone(),
+        &options.namespace,
+        &memory_name(options),
+        &options.daemon.status_name,
+    );
+    (watches, cluster)
+}
+
+pub fn memory_name(options: &Options) -> String {
+    format!("{}-memory", options.instance_name())
+}
+
+pub fn provider_name(options: &Options) -> &str {
+    match options.provider.as_str() {
+        "" => concertina_aws::NAME,
+        "clusterapi" => "cluster-api",
+        name => name,
+    }
+}
+
+pub fn aws(options: &Options, selection: &Selection, registry: &Registry) -> anyhow::Result<Aws> {
+    let mut aws = Aws::connect(selection, runtime()?).map_err(|why| anyhow!(why))?;
+    aws.static_types = options.static_instance_types;
+    aws.wants_prices = options.settings.moves.consolidate || registry.may_use_prices();
+    Ok(aws)
+}
+
+pub fn provider(options: &Options, registry: &Registry, read_only: bool) -> anyhow::Result<Box<dyn Provider>> {
+    let name = provider_name(options);
+    if name == concertina_aws::NAME {
+        return Ok(Box::new(aws(options, &options.selection, registry)?));
+    }
+    let Some((plugin, grant)) = registry.provider(name)? else {
+        let loaded = registry.provider_names().collect::<Vec<_>>().join(", ");
+        bail!(
+            "--cloud-provider={name}: no such provider is loaded; there are aws, {loaded}, and any that --config or --plugin adds"
+        );
+    };
+    let client = |connection: &Connection| {
+        Api::connect(connection, "concertina", runtime()?).map(|api| api.client).map_err(|why| anyhow!(why))
+    };
+    let other = grant
+        .kubeconfig
+        .clone()
+        .or(options.cloud_config.clone())
+        .map(|path| Connection { kubeconfig: Some(path), ..Connection::default() });
+    let own = grant.uses_secret().then(|| client(&options.connection)).transpose()?;
+    let target = grant.uses_kubernetes().then(|| client(other.as_ref().unwrap_or(&options.connection))).transpose()?;
+    let caller = GrantedCaller::new(grant, read_only, runtime()?, own, target)
+        .map_err(|why| anyhow!("provider {name}: {why}"))?;
+    Ok(Box::new(PluginProvider::new(plugin, Arc::new(caller), options.selection.discovery.clone())))
+}

@@ -1,0 +1,93 @@
+//! One decision outside the loop, from files or from the live cluster.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{anyhow, bail};
+use concertina_controller::{Controller, Plugins};
+use concertina_core::{Request, plan::Plan, time::Timestamp};
+
+use crate::{
+    cloud,
+    flags::Options,
+    input::{self, Saved},
+    plugins::Registry,
+};
+
+#[derive(Clone, clap::Args)]
+pub struct Source {
+    /// Read a file, a folder or `-` in place of the live cluster. It may repeat
+    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// With -f: the time to decide at, such as 2026-06-10T12:00:00Z
+    #[arg(long, value_name = "TIME", requires = "files")]
+    pub now: Option<Timestamp>,
+}
+
+pub struct Decision {
+    pub input: Saved,
+    pub plan: Plan,
+    pub read_time: Duration,
+    pub plan_time: Duration,
+}
+
+impl Source {
+    pub fn read(&self, options: &Options, registry: &mut Registry) -> anyhow::Result<Saved> {
+        if self.files.is_empty() {
+            observe(options, registry)
+        } else {
+            input::read(&self.files, self.now, options, registry)
+        }
+    }
+
+    /// `focus` is a node to give fuller advice on.
+    pub fn decide(&self, options: &Options, focus: Option<&str>) -> anyhow::Result<Decision> {
+        let started = Instant::now();
+        let mut registry = Registry::load(options, self.files.is_empty())?;
+        let input = self.read(options, &mut registry)?;
+        let read_time = started.elapsed();
+        let plan = plan(&input, options, &registry, focus);
+        Ok(Decision { input, plan, read_time, plan_time: started.elapsed() - read_time })
+    }
+}
+
+pub fn plan(input: &Saved, options: &Options, registry: &Registry, focus: Option<&str>) -> Plan {
+    let seed = if options.seed == 0 { input.seed } else { options.seed };
+    let request = Request {
+        snapshot: &input.state,
+        memory: input.memory.as_ref(),
+        settings: &options.settings,
+        now: input.now,
+        seed,
+        focus,
+    };
+    concertina_core::plan(request, &registry.advisors())
+}
+
+/// Sees what the loop would see, and changes nothing.
+pub fn observe(options: &Options, registry: &mut Registry) -> anyhow::Result<Saved> {
+    let api = cloud::api(options).map_err(|why| anyhow!("{why}; or read files with -f"))?;
+    let (watches, mut cluster) = cloud::watch(&api, options, Default::default());
+    let stored = cluster.load_memory().map_err(|why| anyhow!("the cluster cannot be read: {why}"))?;
+    let mut provider = cloud::provider(options, registry, true)?;
+    watches.wait_until_listed(Duration::from_secs(300));
+
+    let mut loop_options = options.loop_options();
+    (loop_options.dry_run, loop_options.selection.preview) = (true, true);
+    let remembers = stored.is_some();
+    let mut controller =
+        Controller::new(&mut cluster, &mut *provider, &cloud::SystemClock, &loop_options, stored.unwrap_or_default());
+    let (mut snapshot, now) = controller.observe(registry);
+    if let Some(why) = &snapshot.stale {
+        bail!("{why}");
+    }
+    if options.selection.is_empty() && cloud::provider_name(options) == concertina_aws::NAME {
+        snapshot.warnings.push(
+            "every group in the region is looked at; pass the autoscaler's --nodes or --node-group-auto-discovery"
+                .into(),
+        );
+    }
+    Ok(Saved::new(snapshot, remembers.then(|| controller.memory().clone()), now, options.seed))
+}

@@ -1,0 +1,207 @@
+//! `concertina doctor`: what would keep `run` from working, each with its fix. It changes nothing.
+
+use std::{collections::BTreeSet, process::ExitCode};
+
+use concertina_aws::Discovery;
+use concertina_cluster::{Api, WATCHED};
+use concertina_core::{
+    memory::Lessons,
+    model::{Group, HOSTNAME, Node, Readiness, Snapshot, ZONE, quantity},
+    provider::{Provider, Selection},
+    template::Template,
+};
+use serde_json::json;
+
+use crate::{
+    cloud, decision,
+    flags::Options,
+    output::Text,
+    plugins::{LastGood, Registry},
+};
+
+#[derive(Default)]
+struct Findings {
+    text: Text,
+    problems: usize,
+}
+
+impl Findings {
+    fn fine(&mut self, what: impl AsRef<str>) {
+        self.text.line(format!("ok       {}", what.as_ref()));
+    }
+
+    fn note(&mut self, what: impl AsRef<str>) {
+        self.text.line(format!("note     {}", what.as_ref()));
+    }
+
+    fn problem(&mut self, what: impl AsRef<str>) {
+        self.problems += 1;
+        self.text.line(format!("PROBLEM  {}", what.as_ref()));
+    }
+}
+
+/// Exits with 1 when there is a problem.
+pub fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
+    let mut findings = Findings::default();
+    check_rbac(&cloud::api(options)?, options, &mut findings)?;
+    let mut registry = Registry::load(options, true)?;
+    if cloud::provider_name(options) == concertina_aws::NAME {
+        check_aws(options, &registry, &mut findings).unwrap_or_else(|why| findings.problem(format!("{why:#}")));
+    }
+    match decision::observe(options, &mut registry) {
+        Err(why) => findings.problem(format!("{why:#}")),
+        Ok(input) => {
+            let plan = decision::plan(&input, options, &registry, None);
+            check_groups(&input.state, options, &mut findings);
+            plan.warnings.iter().for_each(|warning| findings.problem(warning));
+        }
+    }
+    for plugin in registry.statuses() {
+        match plugin.stats.error {
+            Some(why) => findings.problem(format!(
+                "plugin {} failed: {why}; replay it with `concertina plugin test` on a snapshot",
+                plugin.name
+            )),
+            None => findings.fine(format!("plugin {} {} is loaded", plugin.name, plugin.version)),
+        }
+    }
+    findings.text.gap();
+    findings.text.line(format!("{} problem{}.", findings.problems, if findings.problems == 1 { "" } else { "s" }));
+    findings.text.print()?;
+    Ok(ExitCode::from(u8::from(findings.problems > 0)))
+}
+
+fn check_rbac(api: &Api, options: &Options, findings: &mut Findings) -> anyhow::Result<()> {
+    let (own, memory, daemon) = (options.namespace.as_str(), cloud::memory_name(options), &options.daemon);
+    let reads = WATCHED.map(|(group, plural, _)| {
+        ("list watch", group, plural, if plural == "configmaps" { own } else { "" }, "", "seeing the cluster")
+    });
+    let writes = [
+        ("get update", "", "nodes", "", "", "removing nodes"),
+        ("create", "", "pods/eviction", "", "", "drains"),
+        ("get", "", "pods", "", "", "pod conditions"),
+        ("update", "", "pods/status", "", "", "pod conditions"),
+        ("create", "", "events", "", "", "events"),
+        ("create", "", "configmaps", own, "", "its memory and status"),
+        ("get update", "", "configmaps", own, &memory, "its memory"),
+        ("get update", "", "configmaps", own, LastGood::INDEX, "keeping plugins' last good versions"),
+        ("get update", "", "configmaps", own, &daemon.status_name, "the status ConfigMap"),
+        ("create", "coordination.k8s.io", "leases", own, "", "leader election"),
+        ("get update", "coordination.k8s.io", "leases", own, &daemon.lease_name, "leader election"),
+    ];
+    let forces = options.settings.schedules.iter().any(|schedule| schedule.force_after.is_some());
+    let before = findings.problems;
+    for (verbs, group, plural, namespace, name, needed_for) in
+        reads.into_iter().chain(writes).chain(forces.then_some(("delete", "", "pods", "", "", "forced windows")))
+    {
+        let (resource, subresource) = plural.split_once('/').unwrap_or((plural, ""));
+        for verb in verbs.split(' ') {
+            let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name});
+            let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+            if api.wait(api.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review))?["status"]
+                ["allowed"]
+                != true
+            {
+                let role =
+                    if namespace.is_empty() { "its ClusterRole".into() } else { format!("its Role in {namespace}") };
+                findings.problem(format!(
+                    "RBAC: {needed_for} needs {verb} on {}; add it to {role}",
+                    format!("{plural} {name}").trim()
+                ));
+            }
+        }
+    }
+    if findings.problems == before {
+        findings.fine("RBAC allows all that is needed, for the identity that ran this command");
+    }
+    Ok(())
+}
+
+fn check_aws(options: &Options, registry: &Registry, findings: &mut Findings) -> anyhow::Result<()> {
+    let mut aws = cloud::aws(options, &Selection::default(), registry)?;
+    aws.wants_prices = false;
+    let denied = aws.denied_reads();
+    denied.iter().for_each(|error| findings.problem(format!("IAM: {error}")));
+    if denied.is_empty() {
+        findings.fine("IAM denies no read of Auto Scaling or EC2");
+    }
+    findings.note("SetDesiredCapacity and TerminateInstanceInAutoScalingGroup cannot be tried without a change; check them with `aws iam simulate-principal-policy`");
+    let discovery = Discovery::parse(&options.selection.discovery).map_err(anyhow::Error::msg)?;
+    for group in aws.list()?.iter().filter(|group| options.selection.named.iter().all(|named| named.name != group.name))
+    {
+        if let [tag] = &discovery.missing(&group.tags)[..] {
+            findings.note(format!("group {} is nearly found; to manage it, tag it {tag}", group.name));
+        }
+    }
+    Ok(())
+}
+
+fn check_groups(snapshot: &Snapshot, options: &Options, findings: &mut Findings) {
+    let cluster = &snapshot.cluster;
+    if snapshot.groups.is_empty() {
+        findings.problem("no group is managed; check --nodes, --node-group-auto-discovery and the groups' tags");
+    }
+    let zone_keys = cluster
+        .volumes
+        .values()
+        .flat_map(|volume| volume.node_affinity.iter().flat_map(|a| &a.0).flat_map(|term| &term.labels));
+    let has_zonal_volumes = zone_keys.into_iter().any(|requirement| requirement.key.ends_with("/zone"));
+    let mut strays: BTreeSet<&str> = cluster.nodes.keys().map(|name| &**name).collect();
+    for group in &snapshot.groups {
+        let (min, max) = group.bounds.unwrap_or_default();
+        findings.fine(format!("group {} is managed: size {} of {min} to {max}", group.name, group.target));
+        if group.zones.len() > 1 && has_zonal_volumes {
+            findings.note(format!("group {} spans zones while volumes are zonal, so spare nodes may be bought; use one group for each zone", group.name));
+        }
+        let stated = Template::build(group, &Lessons::default(), &options.settings.taints);
+        let ids: BTreeSet<&str> =
+            group.instances.iter().map(|instance| instance.provider_id.as_str()).filter(|id| !id.is_empty()).collect();
+        let own: Vec<&Node> =
+            cluster.nodes.values().map(|node| &**node).filter(|node| ids.contains(node.provider_id.as_str())).collect();
+        own.iter().for_each(|node| _ = strays.remove(&*node.name));
+        if let Some(node) = own.iter().filter(|node| node.readiness == Readiness::Ready).max_by_key(|node| node.created)
+        {
+            for difference in differences(group, &stated, node, options) {
+                findings.problem(format!("group {}: its node {} {difference}", group.name, node.name));
+            }
+        }
+    }
+    if !strays.is_empty() {
+        let names = strays.iter().take(5).copied().collect::<Vec<_>>().join(", ");
+        findings.note(format!("{} nodes are in no managed group and are never removed, such as {names}; to manage them, select their groups", strays.len()));
+    }
+}
+
+/// Where the template promises more than the node gives, which would buy a node in vain.
+fn differences(group: &Group, template: &Template, node: &Node, options: &Options) -> Vec<String> {
+    let promised = template
+        .nodes
+        .iter()
+        .find(|promised| promised.labels.value(ZONE) == node.labels.value(ZONE))
+        .unwrap_or(template.node());
+    let is_stated = |key| {
+        group.machines.iter().flat_map(|machine| &machine.descriptions).any(|said| said.labels.get(key).is_some())
+    };
+    let labels = promised
+        .labels
+        .iter()
+        .filter(|(key, value)| &**key != HOSTNAME && is_stated(key) && node.labels.get(key) != Some(value));
+    let taints =
+        node.taints.iter().filter(|taint| !promised.taints.contains(taint) && !options.settings.taints.contains(taint));
+    let resources = promised
+        .allocatable
+        .iter()
+        .filter(|(name, amount)| (node.allocatable.get(name) as f64) < *amount as f64 * 0.99);
+    let labels = labels
+        .map(|(key, value)| format!("lacks the template's label {key}={value}; correct the tag, or label the nodes"));
+    let taints = taints.map(|taint| {
+        format!("has the taint {taint}, unlike the template; state it in the node-template tag taint/{}", taint.key)
+    });
+    let resources = resources.map(|(name, amount)| {
+        let [has, amount] = [node.allocatable.get(name), amount].map(|amount| quantity::show_roughly(name, amount));
+        format!(
+            "offers {has} of {name}, not the template's {amount}; state it in the node-template tag resources/{name}"
+        )
+    });
+    labels.chain(taints).chain(resources).collect()
+}

@@ -1,0 +1,234 @@
+//! `concertina explain`: one entry of the plan, and what would change it.
+
+use anyhow::{anyhow, bail};
+use concertina_core::{
+    model::{Group, Phase, quantity},
+    plan::Plan,
+    template::{Field, Template},
+};
+use serde::Serialize;
+
+use crate::{
+    decision::{Decision, Source},
+    flags::Options,
+    output::{self, Format, Text},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    what: Subject,
+    /// A pod is NAMESPACE/NAME
+    name: String,
+    /// The pod's namespace, if its name has none
+    #[arg(short = 'n', value_name = "NAMESPACE")]
+    pod_namespace: Option<String>,
+    #[command(flatten)]
+    source: Source,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Subject {
+    #[value(aliases = ["pods", "po"])]
+    Pod,
+    #[value(aliases = ["nodes", "no"])]
+    Node,
+    #[value(alias = "groups")]
+    Group,
+}
+
+#[derive(Default, Serialize)]
+struct Explanation {
+    name: String,
+    reason: String,
+    message: String,
+    group: Option<String>,
+    /// The pods that hold a node, or that leave it.
+    pods: Vec<String>,
+    template: Vec<TemplateField>,
+    warnings: Vec<String>,
+    /// What would change the outcome.
+    advice: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct TemplateField {
+    field: &'static str,
+    name: String,
+    value: String,
+    layer: String,
+}
+
+pub fn explain(arguments: &Arguments, options: &Options) -> anyhow::Result<()> {
+    let name = &arguments.name;
+    let decision = arguments.source.decide(options, (arguments.what == Subject::Node).then_some(name))?;
+    let mut found = match arguments.what {
+        Subject::Pod => pod(&decision, name, arguments.pod_namespace.as_deref())?,
+        Subject::Node => node(&decision, name)?,
+        Subject::Group => group(&decision, name)?,
+    };
+    if arguments.what != Subject::Group {
+        found.warnings.clone_from(&decision.plan.warnings);
+    }
+    if arguments.output == Format::Json {
+        return output::json(&found);
+    }
+    let mut text = Text::default();
+    text.line(format!("{}: {}", found.name, found.reason));
+    text.line(&found.message);
+    text.list("Pods:", &found.pods);
+    text.table(
+        ["FIELD", "NAME", "VALUE", "FROM"],
+        found.template.into_iter().map(|row| [row.field.into(), row.name, row.value, row.layer]),
+    );
+    text.list("Warnings:", &found.warnings);
+    text.list("What would change it:", &found.advice);
+    text.print()
+}
+
+fn not_found<'n>(what: &str, name: &str, known: impl Iterator<Item = &'n str>) -> anyhow::Error {
+    let nearest = known.map(|other| (strsim::jaro_winkler(name, other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let hint = nearest.filter(|(likeness, _)| *likeness > 0.8).map(|(_, other)| format!("; did you mean {other}?"));
+    anyhow!("there is no {what} {name}{}", hint.unwrap_or_default())
+}
+
+fn pod(Decision { input, plan, .. }: &Decision, name: &str, namespace: Option<&str>) -> anyhow::Result<Explanation> {
+    let pods = &input.state.cluster.pods;
+    let key = if name.contains('/') {
+        name.into()
+    } else {
+        namespace.map_or(name.into(), |namespace| format!("{namespace}/{name}"))
+    };
+    let pod = match pods.values().filter(|pod| *pod.key == key || pod.name() == key).collect::<Vec<_>>()[..] {
+        [] => return Err(not_found("pod", &key, pods.keys().map(|key| &**key))),
+        [only] => only,
+        [first, second, ..] => bail!("{} and {} both have that name; give NAMESPACE/NAME", first.key, second.key),
+    };
+    let named = Explanation { name: pod.key.to_string(), ..Explanation::default() };
+    if let Some(verdict) = plan.pods.iter().find(|verdict| verdict.pod == pod.key) {
+        let (reason, message, group) =
+            (verdict.reason.to_string(), verdict.message.to_string(), verdict.group.as_ref().map(ToString::to_string));
+        let fallback = if verdict.status {
+            "Nothing is needed: wait for the node."
+        } else {
+            "If it stays Pending, its events give the scheduler's own reason."
+        };
+        let advice = if verdict.advice.is_empty() { vec![fallback.into()] } else { verdict.advice.to_vec() };
+        return Ok(Explanation { reason, message, group, advice, ..named });
+    }
+    let (reason, message) = match &pod.node {
+        _ if pod.phase == Phase::Finished || pod.deleting.is_some() => {
+            ("NotConsidered", "It has finished or is being deleted.".into())
+        }
+        Some(node) => ("Scheduled", format!("It is scheduled on node {node}.")),
+        None if pod.gated => {
+            ("NotConsidered", "It has a scheduling gate; nothing is bought until that is removed.".into())
+        }
+        None => ("NotConsidered", format!("Its scheduler, {}, has not marked it unschedulable.", pod.shape.scheduler)),
+    };
+    Ok(Explanation { reason: reason.into(), message, ..named })
+}
+
+fn node(Decision { input, plan, .. }: &Decision, name: &str) -> anyhow::Result<Explanation> {
+    let named = Explanation { name: name.into(), ..Explanation::default() };
+    let nodes = &input.state.cluster.nodes;
+    if let Some(kept) = plan.kept_nodes.iter().find(|kept| kept.node == name).cloned() {
+        let advice = if kept.advice.is_empty() { vec!["Wait: this ends by itself.".into()] } else { kept.advice };
+        Ok(Explanation {
+            reason: format!("{:?}", kept.reason),
+            message: kept.message,
+            group: Some(kept.group),
+            pods: kept.pods,
+            advice,
+            ..named
+        })
+    } else if let Some(down) = plan.scale_downs.iter().find(|down| down.node == name).cloned() {
+        let advice = vec!["To keep it, annotate it cluster-autoscaler.kubernetes.io/scale-down-disabled=true.".into()];
+        let message = format!("It is to be removed. {}", down.message);
+        Ok(Explanation {
+            reason: format!("{:?}", down.reason),
+            message,
+            group: Some(down.group),
+            pods: down.evict,
+            advice,
+            ..named
+        })
+    } else if nodes.contains_key(name) {
+        let advice = vec!["Name its group in --nodes, or give the group the discovery tags.".into()];
+        Ok(Explanation {
+            reason: "NotManaged".into(),
+            message: "It is in no managed group, so it is never removed.".into(),
+            advice,
+            ..named
+        })
+    } else {
+        Err(not_found("node", name, nodes.keys().map(|name| &**name)))
+    }
+}
+
+fn group(Decision { input, plan, .. }: &Decision, name: &str) -> anyhow::Result<Explanation> {
+    let groups = &input.state.groups;
+    let index = groups
+        .iter()
+        .position(|group| group.name == name)
+        .or_else(|| groups.iter().position(|group| group.names().any(|alias| alias == name)));
+    let index = index.ok_or_else(|| not_found("managed group", name, groups.iter().flat_map(Group::names)))?;
+    let (group, status) = (&groups[index], &plan.groups[index]);
+    let estimated = if status.price.is_estimate { " (an estimate)" } else { "" };
+    let types: Vec<&str> = group.machines.iter().map(|machine| machine.name.as_str()).take(8).collect();
+    let zones: Vec<&str> = group.zones.iter().map(|zone| &*zone.name).collect();
+    let (reason, advice) = standing(group, plan, index);
+    let prefix = format!("group {}:", group.name);
+    Ok(Explanation {
+        name: group.name.clone(),
+        reason: reason.into(),
+        message: format!(
+            "Size {} of {} to {}; {} in {}; {:.3} an hour for each node{estimated}.",
+            status.target,
+            status.min,
+            status.max,
+            types.join(", "),
+            zones.join(", "),
+            status.price.per_hour
+        ),
+        group: Some(group.name.clone()),
+        template: plan.templates.get(&group.name).map(|template| fields(template)).unwrap_or_default(),
+        warnings: plan.warnings.iter().filter(|warning| warning.starts_with(&prefix)).cloned().collect(),
+        advice: vec![advice],
+        ..Explanation::default()
+    })
+}
+
+fn standing(group: &Group, plan: &Plan, index: usize) -> (&'static str, String) {
+    let status = &plan.groups[index];
+    match (group.frozen.as_ref().or(group.cannot_grow.as_ref()), &status.failure) {
+        (Some(why), _) => ("CannotGrow", format!("It can grow again once this ends: {why}.")),
+        (_, Some(error)) => ("Failing", format!("It is tried again after its back-off. The cloud said: {error}")),
+        _ if status.target >= status.max => ("AtMaximum", format!("Raise its maximum above {}.", status.max)),
+        _ => ("CanGrow", "If a field is wrong or missing, state it in the group's node-template tags: label/KEY, taint/KEY or resources/NAME.".into()),
+    }
+}
+
+fn fields(template: &Template) -> Vec<TemplateField> {
+    let node = template.node();
+    let row = |(field, layer): (&Field, &String)| {
+        let (field, name, value) = match field {
+            Field::Allocatable(name) => ("allocatable", name.clone(), quantity::show(name, node.allocatable.get(name))),
+            Field::AttachLimit(driver) => {
+                ("attach limit", driver.to_string(), template.attach_limits.get(driver)?.to_string())
+            }
+            Field::Label(key) => {
+                ("label", key.to_string(), node.labels.get(key).map_or("(absent)".into(), ToString::to_string))
+            }
+            Field::Taint(taint) => (
+                "taint",
+                taint.key.to_string(),
+                node.taints.contains(taint).then(|| format!("{}:{:?}", taint.value, taint.effect))?,
+            ),
+        };
+        Some(TemplateField { field, name, value, layer: layer.clone() })
+    };
+    template.origins.iter().filter_map(row).collect()
+}

@@ -1,0 +1,271 @@
+//! Cluster Autoscaler's flags and our own. One table drives the parser, `--help` and the manual.
+
+mod honoured;
+mod inert;
+mod values;
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Arg, ArgAction, ArgMatches};
+use concertina_cluster::{ConditionId, Connection};
+use concertina_core::{
+    model::{Requirement, Selector},
+    provider::Selection,
+    settings::{Balancing, Settings, SpotLabels},
+};
+use honoured::{Form, HONOURED};
+
+use crate::config;
+
+/// Every flag's value, with the configuration file read.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub settings: Settings,
+    pub selection: Selection,
+    pub provider: String,
+    pub cloud_config: Option<PathBuf>,
+    pub static_instance_types: bool,
+    pub expanders: Vec<String>,
+    pub plugins: Vec<config::PluginEntry>,
+    pub seed: u64,
+    pub connection: Connection,
+    pub namespace: String,
+    pub scan_interval: Duration,
+    pub verbosity: u32,
+    pub json_logs: bool,
+    pub daemon: Daemon,
+    pub flag_warnings: Vec<String>,
+    raw: Raw,
+}
+
+/// What only `run` uses.
+#[derive(Clone, Debug, Default)]
+pub struct Daemon {
+    pub dry_run: bool,
+    pub wakes_for_pods: bool,
+    pub address: String,
+    pub status_address: String,
+    pub condition_type: String,
+    pub condition_selector: Selector,
+    pub writes_per_second: f64,
+    pub repeats_events: bool,
+    pub writes_status: bool,
+    pub status_name: String,
+    pub group_metrics: bool,
+    pub max_inactivity: Duration,
+    pub max_failing_time: Duration,
+    pub max_startup_time: Duration,
+    pub elects: bool,
+    pub lease_name: String,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+/// Flags that mean something only together.
+#[derive(Clone, Debug, Default)]
+struct Raw {
+    config: Option<PathBuf>,
+    balances: bool,
+    balancing: Balancing,
+    on_demand_label: Option<Requirement>,
+    spot_label: Option<Requirement>,
+}
+
+const DEFAULT_LEASE: &str = "cluster-autoscaler";
+
+/// Go's flag parser reads `_` in a name as `-`.
+pub fn with_hyphens(word: OsString) -> OsString {
+    let Some(text) = word.to_str().filter(|text| text.starts_with("--")) else { return word };
+    let (name, value) = text.split_at(text.find('=').unwrap_or(text.len()));
+    (name.replace('_', "-") + value).into()
+}
+
+/// Every command takes every flag, so that a Deployment's arguments can be pasted. `--help` shows those that matter.
+pub fn add_to(command: clap::Command, is_daemon: bool) -> clap::Command {
+    let argument = |name: &'static str, is_switch: bool| {
+        let argument =
+            Arg::new(name).long(name).action(ArgAction::Append).value_name(if is_switch { "BOOL" } else { "VALUE" });
+        match is_switch {
+            true => argument.num_args(0..=1).require_equals(true).default_missing_value("true"),
+            false => argument.allow_negative_numbers(true),
+        }
+    };
+    let honoured = HONOURED.iter().flat_map(|section| {
+        section.flags.iter().map(move |flag| {
+            let default = if flag.default.is_empty() { String::new() } else { format!(" [default: {}]", flag.default) };
+            let argument = argument(flag.name, flag.form == Form::Switch).help(format!("{}{default}", flag.help));
+            argument
+                .help_heading(section.title)
+                .hide(section.daemon_only && !is_daemon)
+                .short((flag.name == "v").then_some('v'))
+        })
+    });
+    command.args(honoured).args(inert::all().map(|flag| argument(flag.name, flag.is_switch).hide(true)))
+}
+
+impl Options {
+    pub fn from_matches(matches: &ArgMatches) -> anyhow::Result<Self> {
+        Self::layered(&[matches])
+    }
+
+    /// Later matches win, as later flags do.
+    pub fn layered(layers: &[&ArgMatches]) -> anyhow::Result<Self> {
+        let given = |name: &'static str| {
+            layers.iter().flat_map(move |matches| matches.get_many::<String>(name).into_iter().flatten())
+        };
+        let mut options = Self::default();
+        for flag in HONOURED.iter().flat_map(|section| section.flags) {
+            let default = Some(flag.default).filter(|default| !default.is_empty());
+            for value in default.into_iter().chain(given(flag.name).map(String::as_str)) {
+                (flag.apply)(&mut options, value).map_err(|why| anyhow!("--{}={value}: {why}", flag.name))?;
+            }
+        }
+        for flag in inert::all() {
+            options.flag_warnings.extend(given(flag.name).last().map(|value| flag.judge(value)).transpose()?);
+        }
+        options.combine()?;
+        if let Some(path) = options.raw.config.clone() {
+            config::read(&path, &mut options).with_context(|| path.display().to_string())?;
+        }
+        Ok(options)
+    }
+
+    fn combine(&mut self) -> anyhow::Result<()> {
+        let raw = &self.raw;
+        if !raw.balancing.only_labels.is_empty() && !raw.balancing.ignored_labels.is_empty() {
+            bail!("--balancing-label and --balancing-ignore-label exclude each other; drop one");
+        }
+        self.settings.scale_up.balancing = raw.balances.then(|| raw.balancing.clone());
+        self.settings.moves.to_spot = match (raw.on_demand_label.clone(), raw.spot_label.clone()) {
+            (Some(on_demand), Some(spot)) if on_demand != spot => Some(SpotLabels { on_demand, spot }),
+            (None, None) => None,
+            _ => bail!("--on-demand-node-label and --spot-node-label must both be given, and must differ"),
+        };
+        let Daemon { lease_duration, renew_deadline, retry_period, .. } = self.daemon;
+        if !(retry_period < renew_deadline && renew_deadline < lease_duration) {
+            bail!(
+                "--leader-elect-retry-period must be shorter than -renew-deadline, and that shorter than -lease-duration"
+            );
+        }
+        Ok(())
+    }
+
+    /// Two autoscalers in one cluster have different Leases, and so different memories and field managers.
+    pub fn instance_name(&self) -> String {
+        match self.daemon.lease_name.as_str() {
+            DEFAULT_LEASE => "concertina".into(),
+            lease => lease.into(),
+        }
+    }
+
+    pub fn condition(&self) -> ConditionId {
+        ConditionId {
+            type_name: self.daemon.condition_type.clone(),
+            manager: format!("{}.{}", self.instance_name(), self.namespace),
+        }
+    }
+
+    pub fn loop_options(&self) -> concertina_controller::Options {
+        let own_pod = std::env::var("POD_NAMESPACE")
+            .ok()
+            .zip(std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).ok());
+        concertina_controller::Options {
+            settings: self.settings.clone(),
+            selection: Selection { preview: self.daemon.dry_run, ..self.selection.clone() },
+            scan_interval: self.scan_interval.try_into().unwrap_or_default(),
+            dry_run: self.daemon.dry_run,
+            seed: self.seed,
+            own_pod: own_pod.map(|(namespace, name)| format!("{namespace}/{name}")),
+        }
+    }
+}
+
+/// The body of `docs/flags.md`.
+pub fn markdown_table() -> String {
+    let mut text = include_str!("../../templates/flags-intro.md").to_owned();
+    for section in HONOURED {
+        text += &format!("\n## {}\n\n| Flag | Default | Meaning |\n|---|---|---|\n", section.title);
+        for flag in section.flags {
+            let default = if flag.default.is_empty() { String::new() } else { format!("`{}`", flag.default) };
+            let notes =
+                [(flag.form == Form::Repeats).then_some(" Repeats."), flag.is_ours.then_some(" Only in Concertina.")];
+            text += &format!(
+                "| `--{}` | {default} | {}.{} |\n",
+                flag.name,
+                flag.help,
+                notes.into_iter().flatten().collect::<String>()
+            );
+        }
+    }
+    text + &inert::markdown()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(words: &[&str]) -> anyhow::Result<Options> {
+        let words = ["run"].iter().chain(words).map(|word| with_hyphens(word.into()));
+        Options::from_matches(&add_to(clap::Command::new("run"), true).try_get_matches_from(words)?)
+    }
+
+    #[test]
+    fn the_tables_defaults_are_the_planners() {
+        assert_eq!(format!("{:?}", parse(&[]).unwrap().settings), format!("{:?}", Settings::default()));
+    }
+
+    #[test]
+    fn go_spellings_parse() {
+        let options = parse(&[
+            "-v=4",
+            "--scan_interval",
+            "1m30s",
+            "--skip-nodes-with-local-storage=false",
+            "--balance-similar-node-groups",
+            "--expendable-pods-priority-cutoff",
+            "-20",
+            "--nodes=0:3:a_b:c",
+            "--nodes=1:1:d",
+            "--expander=random",
+            "--expander=priority,least-waste",
+        ]);
+        let options = options.unwrap();
+        assert_eq!((options.verbosity, options.scan_interval.as_secs()), (4, 90));
+        assert!(!options.settings.scale_down.skip_local_storage && options.settings.scale_up.balancing.is_some());
+        assert_eq!(options.settings.scale_up.expendable_below, -20);
+        assert_eq!(options.selection.named.iter().map(|named| &*named.name).collect::<Vec<_>>(), ["a_b:c", "d"]);
+        assert_eq!(options.expanders, ["priority", "least-waste"]);
+    }
+
+    #[test]
+    fn a_flag_without_effect_warns_once_and_an_unsafe_one_is_refused() {
+        assert_eq!(parse(&["--profiling", "--profiling=true"]).unwrap().flag_warnings.len(), 1);
+        assert!(parse(&["--capacity-quotas-enabled=false"]).is_ok());
+        for flag in
+            ["--capacity-quotas-enabled", "--expander=grpc", "--leader-elect-resource-lock=endpoints", "--nodes=3:1:a"]
+        {
+            let name = flag.split('=').next().unwrap();
+            assert!(parse(&[flag]).unwrap_err().to_string().contains(name), "{flag}");
+        }
+    }
+
+    #[test]
+    fn no_value_makes_a_flag_panic() {
+        const PIECES: [&str; 16] =
+            ["", "0", "-1", "9999999999999999999", "1e400", "NaN", ":", ",", "=", "%", "s", "h", "é", "(", "true", "."];
+        let mut rng = fastrand::Rng::with_seed(3);
+        for flag in HONOURED.iter().flat_map(|section| section.flags) {
+            let outcomes = (0..300).map(|_| {
+                let value: String = (0..rng.usize(..5)).map(|_| PIECES[rng.usize(..PIECES.len())]).collect();
+                (flag.apply)(&mut Options::default(), &value)
+            });
+            assert!(
+                outcomes.filter_map(Result::err).all(|why| !why.is_empty()),
+                "--{} refused a value without a reason",
+                flag.name
+            );
+        }
+    }
+}

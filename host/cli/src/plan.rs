@@ -1,0 +1,94 @@
+//! `concertina plan` and `concertina snapshot`.
+
+use concertina_core::plan::Plan;
+use serde::Serialize;
+
+use crate::{
+    decision::Source,
+    flags::Options,
+    output::{self, Format, Text},
+    plugins::Registry,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(clap::Args)]
+pub struct SnapshotArguments {
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Serialize)]
+struct Timed<'p> {
+    #[serde(flatten)]
+    plan: &'p Plan,
+    timings: Timings,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Timings {
+    read_ms: f64,
+    plan_ms: f64,
+}
+
+pub fn plan(arguments: &Arguments, options: &Options) -> anyhow::Result<()> {
+    // The process ends next, and freeing a large cluster takes a while.
+    let decision = std::mem::ManuallyDrop::new(arguments.source.decide(options, None)?);
+    let [read_ms, plan_ms] = [decision.read_time, decision.plan_time].map(|time| time.as_micros() as f64 / 1e3);
+    match arguments.output {
+        Format::Json => output::json(&Timed { plan: &decision.plan, timings: Timings { read_ms, plan_ms } }),
+        Format::Text => render(&decision.plan).print(),
+    }
+}
+
+pub fn snapshot(arguments: &SnapshotArguments, options: &Options) -> anyhow::Result<()> {
+    let saved = arguments.source.read(options, &mut Registry::load(options, arguments.source.files.is_empty())?)?;
+    output::write((serde_json::to_string(&saved)? + "\n").as_bytes())
+}
+
+fn render(plan: &Plan) -> Text {
+    let mut text = Text::default();
+    if plan.scale_ups.is_empty() && plan.scale_downs.is_empty() {
+        text.line("No node is added or removed.");
+    }
+    let ups =
+        plan.scale_ups.iter().map(|up| [up.group.clone(), up.from.to_string(), up.to.to_string(), up.notes.join("; ")]);
+    text.table(["GROW", "FROM", "TO", "WHY"], ups);
+    let downs = plan.scale_downs.iter().map(|down| {
+        let after = if down.waits_for.is_empty() {
+            String::new()
+        } else {
+            format!(" It waits for {}.", down.waits_for.join(", "))
+        };
+        [
+            down.node.clone(),
+            down.group.clone(),
+            format!("{:?}", down.reason),
+            down.evict.len().to_string(),
+            down.message.clone() + &after,
+        ]
+    });
+    text.table(["REMOVE", "GROUP", "REASON", "EVICTS", "MESSAGE"], downs);
+    let alike = plan.pods.chunk_by(|a, b| a.message == b.message).map(|pods| {
+        let name = if pods.len() > 1 {
+            format!("{} and {} more", pods[0].pod, pods.len() - 1)
+        } else {
+            pods[0].pod.to_string()
+        };
+        [name, pods[0].reason.to_string(), pods[0].message.to_string()]
+    });
+    text.table(["PENDING POD", "REASON", "MESSAGE"], alike);
+    text.table(
+        ["KEEP", "REASON", "MESSAGE"],
+        plan.kept_nodes.iter().map(|kept| [kept.node.clone(), format!("{:?}", kept.reason), kept.message.clone()]),
+    );
+    text.list("Warnings:", &plan.warnings);
+    text
+}

@@ -1,0 +1,288 @@
+//! Which plugins are loaded, and the order in which they are asked.
+
+mod config_maps;
+mod last_good;
+pub mod oci;
+mod priority;
+
+use std::{cell::OnceCell, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, anyhow, bail};
+use concertina_calls::{Grant, NoCalls};
+use concertina_cluster::Signal;
+use concertina_controller::Plugins;
+use concertina_core::{
+    model::{Cluster, Group},
+    policy::{Advisor, Advisors, Expander, Mapper, TemplateSource},
+};
+use concertina_runtime::{
+    BUILT_IN, CompileCommand, Compiled, Kind, Limits, Plugin, PluginProvider, Sandbox, Stats, built_in,
+};
+pub use config_maps::News;
+pub use last_good::LastGood;
+
+use crate::{
+    config::{PluginEntry, Position},
+    flags::Options,
+    input::text,
+};
+
+const BUILT_IN_EXPANDERS: [&str; 6] = ["least-waste", "most-pods", "least-nodes", "priority", "price", "random"];
+const BUILT_IN_PROVIDERS: [&str; 3] = ["gke", "aks", "cluster-api"];
+
+pub struct Registry {
+    sandbox: Arc<Sandbox>,
+    entries: Vec<PluginEntry>,
+    discovery: Vec<String>,
+    /// In the order of [`BUILT_IN`]. Each is compiled when first used.
+    built_in: Vec<OnceCell<Result<Plugin, String>>>,
+    /// From `--plugin` and the configuration.
+    outside: Vec<(Plugin, PluginEntry)>,
+    /// The expanders that `--expander` names.
+    chain: Vec<Plugin>,
+    default_reasons: Option<Plugin>,
+    priority: priority::PriorityList,
+    config_maps: config_maps::ConfigMapPlugins,
+}
+
+pub struct Status {
+    pub name: String,
+    pub version: String,
+    pub kinds: String,
+    pub origin: String,
+    pub is_shadow: bool,
+    pub stats: Stats,
+}
+
+pub fn sandbox() -> anyhow::Result<Arc<Sandbox>> {
+    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("XDG_CACHE_HOME")
+        .or_else(|| Some(variable("HOME")?.join(".cache")))
+        .map(|base| base.join("concertina/compiled"));
+    let program = std::env::current_exe().context("this program's own path is unknown")?;
+    Sandbox::new(cache, CompileCommand { program, arguments: vec!["compile-plugin".into()] })
+}
+
+fn configure(compiled: &Arc<Compiled>, entry: &PluginEntry) -> Result<Plugin, String> {
+    let defaults = if compiled.kinds.contains(&Kind::Provider) { Limits::PROVIDER } else { Limits::POLICY };
+    let settings = entry.settings.as_ref().map_or("{}".into(), ToString::to_string);
+    compiled.configure(settings, entry.limits.over(defaults), entry.mode())
+}
+
+/// Loads a file or an image.
+pub fn load_entry(sandbox: &Arc<Sandbox>, entry: &PluginEntry) -> anyhow::Result<Arc<Compiled>> {
+    let limits = entry.limits.over(Limits::POLICY);
+    let bytes = match (&entry.file, &entry.image) {
+        (Some(path), _) => text::read_bytes(path, limits.size)?,
+        (None, image) => oci::pull(image.as_deref().unwrap_or_default(), limits.size)?,
+    };
+    let bytes = concertina_runtime::unpack(&bytes, limits.size).map_err(|why| anyhow!(why))?;
+    let digest = concertina_runtime::digest_of(&bytes);
+    if let Some(pinned) = entry.digest.as_ref().filter(|pinned| **pinned != digest) {
+        bail!("its digest is {digest}, not the pinned {pinned}; check where it came from before you change the pin");
+    }
+    sandbox.load(&bytes, &limits).map_err(|why| anyhow!(why))
+}
+
+fn origin_of(entry: &PluginEntry) -> String {
+    entry.file.as_ref().map(|path| path.display().to_string()).or(entry.image.clone()).unwrap_or_default()
+}
+
+impl Registry {
+    /// With `may_pull`, a ConfigMap may name an image. A file that is only being read must not cause a download.
+    pub fn load(options: &Options, may_pull: bool) -> anyhow::Result<Self> {
+        let sandbox = sandbox()?;
+        let mut registry = Self {
+            built_in: BUILT_IN.iter().map(|_| OnceCell::new()).collect(),
+            config_maps: config_maps::ConfigMapPlugins::new(sandbox.clone(), &options.namespace, may_pull),
+            priority: priority::PriorityList::new(&options.namespace),
+            entries: options.plugins.clone(),
+            discovery: options.selection.discovery.clone(),
+            outside: Vec::new(),
+            chain: Vec::new(),
+            default_reasons: None,
+            sandbox,
+        };
+        for entry in &options.plugins {
+            match &entry.built_in {
+                Some(name) => drop(registry.built_in(name)?),
+                None => registry.add_outside(entry).with_context(|| format!("plugin {}", origin_of(entry)))?,
+            }
+        }
+        for name in &options.expanders {
+            let outside = registry.outside.iter().map(|(plugin, _)| plugin).filter(|plugin| plugin.is(Kind::Expander));
+            let plugin = match outside.clone().find(|plugin| plugin.name() == name) {
+                Some(plugin) => plugin,
+                None if BUILT_IN_EXPANDERS.contains(&name.as_str()) => registry.built_in(name)?,
+                None => {
+                    let known =
+                        BUILT_IN_EXPANDERS.into_iter().chain(outside.map(Advisor::name)).collect::<Vec<_>>().join(", ");
+                    bail!(
+                        "--expander names {name}, but the expanders are {known}; one in a ConfigMap is placed by its position key"
+                    );
+                }
+            };
+            registry.chain.push(plugin.clone());
+        }
+        registry.default_reasons = Some(registry.built_in("default-reasons")?.clone());
+        registry.config_maps.reserve(registry.outside.iter().map(|(plugin, _)| plugin.name().to_owned()).collect());
+        Ok(registry)
+    }
+
+    fn add_outside(&mut self, entry: &PluginEntry) -> anyhow::Result<()> {
+        let plugin = configure(&load_entry(&self.sandbox, entry)?, entry).map_err(|why| anyhow!(why))?;
+        let name = plugin.name();
+        if built_in(name).is_some()
+            || name == concertina_aws::NAME
+            || self.outside.iter().any(|(other, _)| other.name() == name)
+        {
+            bail!("the name {name} is taken; rename its crate");
+        }
+        self.outside.push((plugin, entry.clone()));
+        Ok(())
+    }
+
+    fn built_in(&self, name: &str) -> anyhow::Result<&Plugin> {
+        let index = BUILT_IN.iter().position(|(known, _)| *known == name).with_context(|| {
+            format!(
+                "there is no built-in plugin {name}; there are {}",
+                BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+            )
+        })?;
+        let load = || configure(&self.sandbox.load_built_in(BUILT_IN[index].1)?, &self.entry_of_built_in(name));
+        self.built_in[index].get_or_init(load).as_ref().map_err(|why| anyhow!("plugin {name}: {why}"))
+    }
+
+    fn entry_of_built_in(&self, name: &str) -> PluginEntry {
+        self.entries.iter().rfind(|entry| entry.built_in.as_deref() == Some(name)).cloned().unwrap_or_default()
+    }
+
+    /// From now on, a plugin in a ConfigMap compiles beside the loop, and `signal` is raised when it is ready.
+    pub fn load_in_background(&mut self, signal: Arc<Signal>) {
+        self.config_maps.signal = Some(signal);
+    }
+
+    /// What happened to plugins' ConfigMaps since this was last asked.
+    pub fn take_news(&mut self) -> Vec<News> {
+        self.config_maps.news.drain(..).chain(self.priority.news.take()).collect()
+    }
+
+    pub fn may_use_prices(&self) -> bool {
+        self.chain.iter().any(|plugin| plugin.name() == "price")
+            || self.outside.iter().any(|(plugin, _)| plugin.is(Kind::Expander))
+    }
+
+    pub fn provider_names(&self) -> impl Iterator<Item = String> {
+        let outside =
+            self.outside.iter().filter(|(plugin, _)| plugin.is(Kind::Provider)).map(|(plugin, _)| plugin.name());
+        outside.chain(BUILT_IN_PROVIDERS).map(String::from)
+    }
+
+    fn find_provider(&self, name: &str) -> anyhow::Result<Option<(Plugin, PluginEntry)>> {
+        if BUILT_IN_PROVIDERS.contains(&name) {
+            return Ok(Some((self.built_in(name)?.clone(), self.entry_of_built_in(name))));
+        }
+        Ok(self.outside.iter().find(|(plugin, _)| plugin.name() == name && plugin.is(Kind::Provider)).cloned())
+    }
+
+    /// A grant comes only from the configuration, and belongs to a built-in, a file or a digest.
+    pub fn provider(&self, name: &str) -> anyhow::Result<Option<(Plugin, Grant)>> {
+        let Some((plugin, entry)) = self.find_provider(name)? else { return Ok(None) };
+        // A built-in is the host's own code, so what it asks for needs no pasting unless it has blanks to fill in.
+        let wanted = plugin
+            .compiled
+            .wanted_grant
+            .as_ref()
+            .filter(|_| built_in(name).is_some())
+            .and_then(|json| serde_json::from_str::<Grant>(json).ok());
+        let grant = entry.grant.clone().or(wanted.filter(Grant::uses_kubernetes)).with_context(|| {
+            let file = entry.file.as_ref().map_or(name.into(), |path| path.display().to_string());
+            format!("provider {name} has no grant; paste what `concertina plugin inspect {file}` prints into the file of --config")
+        })?;
+        Ok(Some((plugin, grant)))
+    }
+
+    /// The provider for reading its CLI's output. It can call nothing.
+    pub fn file_reader(&self, name: &str) -> anyhow::Result<PluginProvider> {
+        let (plugin, _) = self.find_provider(name)?.with_context(|| format!("there is no provider {name}"))?;
+        Ok(PluginProvider::new(plugin, Arc::new(NoCalls), self.discovery.clone()))
+    }
+
+    fn others(&self, kind: Kind) -> impl Iterator<Item = &Plugin> {
+        self.outside
+            .iter()
+            .map(|(plugin, _)| plugin)
+            .chain(self.config_maps.loaded().map(|(_, plugin, _)| plugin))
+            .filter(move |plugin| plugin.is(kind))
+    }
+
+    pub fn statuses(&self) -> Vec<Status> {
+        let in_chain = |name: &str| self.chain.iter().find(|plugin| plugin.name() == name);
+        let built_in = self.built_in.iter().filter_map(|cell| cell.get()?.as_ref().ok());
+        let built_in = built_in.map(|plugin| (in_chain(plugin.name()).unwrap_or(plugin), "built in".to_owned()));
+        let outside = self.outside.iter().map(|(plugin, entry)| (plugin, origin_of(entry)));
+        let dynamic = self.config_maps.loaded().map(|(name, plugin, _)| (plugin, format!("ConfigMap {name}")));
+        let status = |(plugin, origin): (&Plugin, String)| Status {
+            name: plugin.name().into(),
+            version: plugin.compiled.version.clone(),
+            kinds: plugin.compiled.kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", "),
+            is_shadow: plugin.mode() == concertina_core::policy::Mode::Shadow,
+            stats: plugin.stats(),
+            origin,
+        };
+        built_in.chain(outside).chain(dynamic).map(status).collect()
+    }
+}
+
+impl Plugins for Registry {
+    fn refresh(&mut self, cluster: &Cluster) -> Vec<String> {
+        let mut warnings = self.config_maps.refresh(cluster);
+        let entry = self.entry_of_built_in("priority");
+        if let Some(plugin) =
+            self.chain.iter_mut().find(|plugin| plugin.name() == "priority" && entry.settings.is_none())
+        {
+            warnings.extend(self.priority.refresh(cluster, plugin, &entry));
+        }
+        warnings
+    }
+
+    fn advisors(&self) -> Advisors<'_> {
+        let mut expanders: Vec<&dyn Expander> = self.chain.iter().map(|plugin| plugin as _).collect();
+        let unnamed = self.outside.iter().filter(|(plugin, _)| {
+            plugin.is(Kind::Expander) && self.chain.iter().all(|named| named.name() != plugin.name())
+        });
+        let unnamed = unnamed.map(|(plugin, entry)| {
+            (plugin as &dyn Expander, entry.position.clone().map(|given| given.0).unwrap_or_default())
+        });
+        let mut in_front = 0;
+        for (expander, position) in unnamed.chain(self.config_maps.expanders()) {
+            let index_of = |name: &str| expanders.iter().position(|other| other.name() == name);
+            let at = match position {
+                Position::First => in_front,
+                Position::Last => expanders.len(),
+                Position::Before(name) => index_of(&name).unwrap_or(in_front),
+                Position::After(name) => index_of(&name).map_or(expanders.len(), |at| at + 1),
+            };
+            in_front += usize::from(at <= in_front);
+            expanders.insert(at, expander);
+        }
+        let mappers = self.default_reasons.iter().chain(self.others(Kind::ReasonMapper));
+        Advisors { expanders, mappers: mappers.map(|plugin| plugin as &dyn Mapper).collect() }
+    }
+
+    fn template_sources(&self, group: &Group) -> Vec<&dyn TemplateSource> {
+        let own = match group.provider.as_str() {
+            concertina_aws::NAME if group.documents.is_empty() => vec!["asg-tags"],
+            concertina_aws::NAME => vec!["eks-nodegroup", "asg-tags"],
+            provider => BUILT_IN_PROVIDERS.into_iter().filter(|name| *name == provider).collect(),
+        };
+        let own = own
+            .into_iter()
+            .map(|name| self.built_in(name))
+            .filter_map(|loaded| loaded.inspect_err(|why| tracing::error!("{why}")).ok());
+        own.filter(|plugin| plugin.is(Kind::TemplateSource))
+            .chain(self.others(Kind::TemplateSource))
+            .map(|plugin| plugin as _)
+            .collect()
+    }
+}

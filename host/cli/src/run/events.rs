@@ -1,0 +1,118 @@
+//! A pass as events, under the reasons that Cluster Autoscaler's users know.
+
+use concertina_cluster::{Event, Subject};
+use concertina_controller::{Action, Report};
+use concertina_core::{
+    model::ErrorKind,
+    plan::{Plan, PodReason},
+};
+
+/// `status` is the status ConfigMap, which carries the events of groups.
+pub fn of_report(report: &Report, status: &Subject) -> Vec<Event> {
+    let mut events: Vec<Event> =
+        report.actions.iter().flat_map(|action| of_action(action, &report.plan, status)).collect();
+    for verdict in &report.plan.pods {
+        let grew = report.actions.iter().find_map(|action| match action {
+            Action::Grew { group, from, to, .. }
+                if verdict.triggers_scale_up && verdict.group.as_deref() == Some(group) =>
+            {
+                Some(format!(
+                    "pod triggered scale-up: [{{{group} {from}->{to} (max: {})}}]",
+                    max_of(&report.plan, group)
+                ))
+            }
+            _ => None,
+        });
+        let is_refused =
+            !verdict.status && !matches!(verdict.kind, PodReason::FitsExistingNode | PodReason::NotConsidered);
+        let refused =
+            || is_refused.then(|| ("NotTriggerScaleUp", format!("pod didn't trigger scale-up: {}", verdict.message)));
+        let said = grew.map(|message| ("TriggeredScaleUp", message)).or_else(refused);
+        if let Some(((reason, message), pod)) = said.zip(report.snapshot.cluster.pods.get(&verdict.pod)) {
+            events.push(Event { subject: Subject::pod(pod), warning: false, reason, message });
+        }
+    }
+    if !report.plan.healthy {
+        events.push(Event {
+            subject: status.clone(),
+            warning: true,
+            reason: "ClusterUnhealthy",
+            message: "Cluster is unhealthy".into(),
+        });
+    }
+    events
+}
+
+fn max_of(plan: &Plan, group: &str) -> u32 {
+    plan.groups.iter().find(|status| status.name == group).map_or(0, |status| status.max)
+}
+
+fn of_action(action: &Action, plan: &Plan, status: &Subject) -> Vec<Event> {
+    let warning = action.is_trouble() && !matches!(action, Action::GaveUp { .. });
+    let on = |subject: &Subject, reason, message: String| Event { subject: subject.clone(), warning, reason, message };
+    let on_node = |node: &str, reason, message: String| on(&Subject::node(node), reason, message);
+    let scale_down = |drained: bool| if drained { "ScaleDown" } else { "ScaleDownEmpty" };
+    match action {
+        Action::Grew { group, from, to, .. } => {
+            vec![on(
+                status,
+                "ScaledUpGroup",
+                format!("Scale-up: group {group} size set to {to} instead of {from} (max: {})", max_of(plan, group)),
+            )]
+        }
+        Action::LaunchFailed { group, error, nodes, at_once } => vec![match error.kind {
+            ErrorKind::Timeout => {
+                on(status, "ScaleUpTimedOut", format!("Nodes added to group {group} failed to register: {error}"))
+            }
+            _ if *at_once => on(status, "FailedToScaleUpGroup", format!("Scale-up failed for group {group}: {error}")),
+            kind => on(
+                status,
+                "ScaleUpFailed",
+                format!("Failed adding {nodes} nodes to group {group} due to {}; source errors: {error}", kind.name()),
+            ),
+        }],
+        Action::GaveUp { instance, .. } => {
+            vec![on(status, "DeleteUnregistered", format!("Removed unregistered node {instance}"))]
+        }
+        Action::MoveStarted { node, .. } => vec![on_node(node, "MoveStarted", action.to_string())],
+        Action::MoveAbandoned { node, .. } => vec![on_node(node, "MoveAbandoned", action.to_string())],
+        Action::RemovalStarted { node, pods, .. } => {
+            let message = match pods.is_empty() {
+                true => format!("Scale-down: removing empty node \"{node}\""),
+                false => format!("Scale-down: removing node {node}, pods to reschedule: {}", pods.join(",")),
+            };
+            vec![
+                on_node(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable".into()),
+                on(status, scale_down(!pods.is_empty()), message),
+            ]
+        }
+        Action::Evicted { pod, forced_by } => {
+            let forced = forced_by
+                .as_ref()
+                .map(|window| format!(", forced by schedule {window} whatever its budget, storage or annotations"));
+            vec![on(
+                &Subject::pod(pod),
+                "ScaleDown",
+                format!("deleting pod for node scale down{}", forced.unwrap_or_default()),
+            )]
+        }
+        Action::EvictionFailed { pod, why } => {
+            vec![on(&Subject::pod(pod), "ScaleDownFailed", format!("failed to delete pod for ScaleDown: {why}"))]
+        }
+        Action::Terminated { node, drained, .. } => {
+            let message = if *drained {
+                format!("Scale-down: node {node} removed with drain")
+            } else {
+                format!("Scale-down: empty node {node} removed")
+            };
+            vec![
+                on_node(node, "ScaleDown", "nodes removed by cluster autoscaler".into()),
+                on(status, scale_down(*drained), message),
+            ]
+        }
+        Action::RolledBack { node, why } => {
+            vec![on_node(node, "ScaleDownFailed", format!("failed to drain and delete node: {why}"))]
+        }
+        Action::Withdrew { .. } | Action::CallFailed { .. } => Vec::new(),
+    }
+}

@@ -1,0 +1,133 @@
+//! `concertina run`: waits for the Lease, then runs the loop until it is told to stop.
+
+mod events;
+mod metrics;
+mod page;
+mod publish;
+mod servers;
+mod status;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{anyhow, bail};
+use concertina_cluster::{Leadership, LeaseOptions, Signal};
+use concertina_controller::{Controller, Plugins};
+use concertina_core::time::Timestamp;
+use publish::Publisher;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{cloud, flags::Options, plugins::Registry};
+
+/// Pods come in bursts. A pass waits until none has come for `QUIET`, and no longer than `LONGEST_BATCH`.
+const QUIET: Duration = Duration::from_millis(200);
+const LONGEST_BATCH: Duration = Duration::from_millis(800);
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let (daemon, provider_name) = (&options.daemon, cloud::provider_name(options));
+    if provider_name == concertina_aws::NAME && options.selection.is_empty() {
+        bail!("nothing is to be managed; pass --nodes=MIN:MAX:NAME or --node-group-auto-discovery=asg:tag=KEY");
+    }
+    let wake = Arc::new(Signal::default());
+    let stopping = stop_on_signal(wake.clone())?;
+    let mut registry = Registry::load(options, true)?;
+    let mut provider = cloud::provider(options, &registry, daemon.dry_run)?;
+    let api = cloud::api(options)?;
+    let board = servers::start(daemon)?;
+    let lease = lease_options(options);
+    let leadership = if daemon.elects && !daemon.dry_run {
+        Leadership::campaign(&api, lease.clone(), wake.clone())
+    } else {
+        Leadership::unopposed()
+    };
+    let (watches, mut cluster) = cloud::watch(&api, options, wake.clone());
+    let mut publisher = Publisher::new(&api, options, leadership.clone(), board.clone());
+    let loop_options = options.loop_options();
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), provider = provider_name, dry_run = daemon.dry_run, "started");
+
+    let mut has_plugins = false;
+    while !stopping.load(Ordering::SeqCst) {
+        let view = watches.view();
+        board.set_leading(leadership.term().is_some());
+        let Some(term) = leadership.term().filter(|_| has_plugins || view.stale.is_none()) else {
+            publisher.log_new_warnings(view.stale.as_slice());
+            wake.wait(Duration::from_secs(1));
+            std::thread::sleep(QUIET);
+            continue;
+        };
+        // A guard in a ConfigMap must be in place before the first purchase.
+        if !std::mem::replace(&mut has_plugins, true) {
+            registry.refresh(&view.cluster);
+            registry.load_in_background(wake.clone());
+        }
+        drop(view);
+        let memory = cluster.load_memory().map_err(|why| anyhow!(why))?.unwrap_or_default();
+        if !daemon.dry_run {
+            cluster.act_during(leadership.clone(), term);
+            tracing::info!("leading");
+        }
+        let mut controller = Controller::new(&mut cluster, &mut *provider, &cloud::SystemClock, &loop_options, memory);
+        while leadership.term() == Some(term) && !stopping.load(Ordering::SeqCst) {
+            let started = Instant::now();
+            let report = controller.pass(&mut registry);
+            let took = started.elapsed();
+            publisher.publish(&report, &mut registry, took);
+            let due = Instant::now()
+                + Duration::try_from(report.next_pass.duration_since(Timestamp::now()))
+                    .unwrap_or_default()
+                    .min(options.scan_interval);
+            drop(report);
+            wait(&wake, due, daemon.wakes_for_pods, &stopping);
+        }
+        if !stopping.load(Ordering::SeqCst) {
+            tracing::warn!("no longer leading");
+        }
+    }
+    leadership.resign(&api, &lease);
+    tracing::info!("stopped; a drain under way is taken up by the next leader");
+    Ok(())
+}
+
+fn wait(wake: &Signal, due: Instant, wakes_early: bool, stopping: &AtomicBool) {
+    while wake.wait(due.saturating_duration_since(Instant::now()))
+        && !stopping.load(Ordering::SeqCst)
+        && Instant::now() < due
+    {
+        if wakes_early {
+            let woken = Instant::now();
+            while woken.elapsed() < LONGEST_BATCH && wake.wait(QUIET) {}
+            return;
+        }
+    }
+}
+
+fn stop_on_signal(wake: Arc<Signal>) -> anyhow::Result<Arc<AtomicBool>> {
+    let (runtime, stopping) = (cloud::runtime()?, Arc::new(AtomicBool::new(false)));
+    let _inside = runtime.enter();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut received, stopping, wake) = (signal(kind)?, stopping.clone(), wake.clone());
+        runtime.spawn(async move {
+            received.recv().await;
+            stopping.store(true, Ordering::SeqCst);
+            wake.raise();
+        });
+    }
+    Ok(stopping)
+}
+
+fn lease_options(Options { namespace, daemon, .. }: &Options) -> LeaseOptions {
+    LeaseOptions {
+        namespace: namespace.clone(),
+        name: daemon.lease_name.clone(),
+        // Two processes may share a host name.
+        identity: format!("{}_{:08x}", std::env::var("HOSTNAME").as_deref().unwrap_or("concertina"), fastrand::u32(..)),
+        duration: daemon.lease_duration,
+        renew_deadline: daemon.renew_deadline,
+        retry_period: daemon.retry_period,
+    }
+}

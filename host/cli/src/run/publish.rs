@@ -1,0 +1,196 @@
+//! Shows each pass: logs, metrics, the page, and unless this is a dry run, conditions, events and the status ConfigMap.
+//! Nothing here waits for the API server.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use concertina_cluster::{Api, ApiError, ConditionWriter, EventWriter, Leadership, Subject};
+use concertina_controller::Report;
+use concertina_core::time::Timestamp;
+use serde_json::Value;
+use tokio::task::JoinHandle;
+
+use super::{events, page, servers::Board, status};
+use crate::{
+    flags::Options,
+    plugins::{News, Registry},
+};
+
+const DECISIONS_KEPT: usize = 50;
+
+pub struct Publisher<'o> {
+    options: &'o Options,
+    board: Arc<Board>,
+    writers: Option<Writers>,
+    decisions: VecDeque<(Timestamp, String)>,
+    warnings: BTreeSet<String>,
+    /// In a dry run, what the previous pass would have done.
+    intentions: BTreeSet<String>,
+    /// The pods that a node is coming for.
+    awaiting: BTreeSet<Arc<str>>,
+}
+
+struct Writers {
+    api: Api,
+    conditions: ConditionWriter,
+    events: EventWriter,
+    transitions: status::Transitions,
+    status_write: Option<(Instant, JoinHandle<()>)>,
+    /// The writes whose failure has been warned about.
+    refused: Arc<std::sync::Mutex<BTreeSet<&'static str>>>,
+}
+
+impl<'o> Publisher<'o> {
+    pub fn new(api: &Api, options: &'o Options, leadership: Leadership, board: Arc<Board>) -> Self {
+        let daemon = &options.daemon;
+        let writers = (!daemon.dry_run).then(|| Writers {
+            api: api.clone(),
+            conditions: ConditionWriter::start(
+                api,
+                options.condition(),
+                daemon.condition_selector.clone(),
+                daemon.writes_per_second,
+                leadership,
+            ),
+            events: EventWriter::start(api, daemon.writes_per_second, daemon.repeats_events),
+            transitions: Default::default(),
+            status_write: None,
+            refused: Default::default(),
+        });
+        let (decisions, warnings, intentions, awaiting) = Default::default();
+        Self { options, board, writers, decisions, warnings, intentions, awaiting }
+    }
+
+    /// A warning is logged when it first appears, and not again while it lasts.
+    pub fn log_new_warnings(&mut self, warnings: &[String]) {
+        warnings
+            .iter()
+            .filter(|warning| !self.warnings.contains(*warning))
+            .for_each(|warning| tracing::warn!("{warning}"));
+        self.warnings = warnings.iter().cloned().collect();
+    }
+
+    pub fn publish(&mut self, report: &Report, registry: &mut Registry, took: Duration) {
+        self.log_new_warnings(&report.plan.warnings);
+        self.log_decisions(report);
+        tracing::debug!(?took, pending = report.plan.pods.len(), "pass");
+        let (plugins, options, metrics) = (registry.statuses(), self.options, &self.board.metrics);
+        metrics.record(report, &plugins, &options.settings.limits, options.daemon.group_metrics, took);
+        self.awaiting.extend(report.plan.pods.iter().filter(|pod| pod.status).map(|pod| pod.pod.clone()));
+        self.awaiting.retain(|key| {
+            let pod = report.snapshot.cluster.pods.get(key);
+            let placed = pod.filter(|pod| pod.node.is_some());
+            placed
+                .into_iter()
+                .for_each(|pod| metrics.pod_got_node(report.now.duration_since(pod.created).unsigned_abs()));
+            pod.is_some() && placed.is_none()
+        });
+        let news = registry.take_news();
+        if let Some(writers) = &mut self.writers {
+            writers.write(report, news, options, &self.board);
+        }
+
+        let content = page::Content {
+            at: report.now,
+            plan: report.plan.clone(),
+            decisions: self.decisions.iter().cloned().collect(),
+            plugins,
+        };
+        let mut shown = self.board.shown();
+        (shown.page, shown.last_pass) = (Some(Arc::new(content)), Some(Instant::now()));
+        if report.snapshot.stale.is_none() {
+            shown.last_success = shown.last_pass;
+        }
+    }
+
+    fn log_decisions(&mut self, report: &Report) {
+        let mut lines: Vec<(bool, String)> =
+            report.actions.iter().map(|action| (action.is_trouble(), action.to_string())).collect();
+        if self.writers.is_none() {
+            let ups = report.plan.scale_ups.iter().map(|up| {
+                format!("would grow group {} from {} to {} ({})", up.group, up.from, up.to, up.notes.join("; "))
+            });
+            let downs = report
+                .plan
+                .scale_downs
+                .iter()
+                .map(|down| format!("would remove node {} ({:?})", down.node, down.reason));
+            let intentions: BTreeSet<String> = ups.chain(downs).collect();
+            lines.extend(intentions.difference(&self.intentions).map(|line| (false, line.clone())));
+            self.intentions = intentions;
+        }
+        for (is_trouble, line) in lines {
+            if is_trouble {
+                tracing::warn!("{line}")
+            } else {
+                tracing::info!("{line}")
+            }
+            self.decisions.push_front((report.now, line));
+        }
+        self.decisions.truncate(DECISIONS_KEPT);
+    }
+}
+
+impl Writers {
+    fn write(&mut self, report: &Report, news: Vec<News>, options: &Options, board: &Board) {
+        let (namespace, status_name) = (&options.namespace, &options.daemon.status_name);
+        let mut events = events::of_report(report, &Subject::config_map(namespace, status_name, ""));
+        for item in news {
+            match item {
+                News::Event(event) => events.push(event),
+                News::Works(version) => {
+                    let (api, namespace, present) =
+                        (self.api.clone(), namespace.clone(), report.snapshot.cluster.config_maps.clone());
+                    self.write_in_background("the last good version of a plugin", async move {
+                        version.store(&api, &namespace, &present).await
+                    });
+                }
+            }
+        }
+        let dropped = events.into_iter().map(|event| self.events.record(event)).filter(|queued| !queued).count();
+        board.metrics.add("concertina_events_dropped_total", &[], dropped as f64);
+        if report.snapshot.stale.is_none() {
+            board.metrics.add(
+                "concertina_pod_conditions_queued",
+                &[],
+                self.conditions.publish(&report.snapshot, &report.plan) as f64,
+            );
+        }
+
+        let is_due = self
+            .status_write
+            .as_ref()
+            .is_none_or(|(at, write)| write.is_finished() && at.elapsed() >= options.scan_interval / 2);
+        if options.daemon.writes_status && is_due {
+            let (status, time) = (self.transitions.render(&report.plan, report.now), status::go_time(report.now));
+            let (api, namespace, name) = (self.api.clone(), namespace.clone(), status_name.clone());
+            let fill = move |object: &mut Value| {
+                object["data"]["status"] = status.as_str().into();
+                object["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/last-updated"] =
+                    time.as_str().into();
+            };
+            let write = self.write_in_background("the status ConfigMap", async move {
+                api.write_config_map(&namespace, &name, fill).await
+            });
+            self.status_write = Some((Instant::now(), write));
+        }
+    }
+
+    fn write_in_background(
+        &self,
+        what: &'static str,
+        write: impl Future<Output = Result<(), ApiError>> + Send + 'static,
+    ) -> JoinHandle<()> {
+        let refused = self.refused.clone();
+        self.api.runtime.spawn(async move {
+            if let Err(error) = write.await
+                && refused.lock().is_ok_and(|mut refused| refused.insert(what))
+            {
+                tracing::warn!("{what} was not written: {error}");
+            }
+        })
+    }
+}

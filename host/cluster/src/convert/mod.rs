@@ -1,0 +1,177 @@
+//! Kubernetes objects to the model.
+
+mod node;
+mod pod;
+mod requests;
+mod selectors;
+mod storage;
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+
+use base64::Engine;
+use concertina_core::{model::*, time::Timestamp};
+use k8s_openapi::{
+    api::{apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget},
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{ObjectMeta, Time},
+    },
+};
+pub(crate) use node::MARKS_ANNOTATION;
+pub use pod::ConditionId;
+use serde::de::DeserializeOwned;
+
+pub const PLUGIN_LABEL: &str = "concertina.dev/plugin";
+/// On the copy that Concertina keeps of a plugin's last working version.
+pub const LAST_GOOD_LABEL: &str = "concertina.dev/last-good";
+pub const PRIORITY_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+
+/// A kind of object that the model has a store for.
+pub(crate) trait Convert:
+    kube::Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+    type Model: PartialEq + Send + Sync;
+    const NAMESPACED: bool = true;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<Self::Model>;
+
+    /// `None` for an object that is of no use.
+    fn convert(&self, condition: &ConditionId) -> Result<Option<Self::Model>, String>;
+
+    /// Whether this change should be planned for now, and not at the next scan.
+    fn is_urgent(_before: Option<&Self::Model>, _after: Option<&Self::Model>) -> bool {
+        false
+    }
+
+    fn watched(client: kube::Client, _own_namespace: &str) -> kube::Api<Self> {
+        kube::Api::all(client)
+    }
+
+    fn key(&self) -> Arc<str> {
+        let name = self.meta().name.as_deref().unwrap_or_default();
+        if Self::NAMESPACED { format!("{}/{name}", namespace(self.meta())).into() } else { name.into() }
+    }
+}
+
+fn namespace(meta: &ObjectMeta) -> &str {
+    meta.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default")
+}
+
+fn labels(map: &Option<BTreeMap<String, String>>) -> Labels {
+    map.iter().flatten().collect()
+}
+
+fn annotation<'m>(meta: &'m ObjectMeta, key: &str) -> Option<&'m str> {
+    meta.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+fn time(time: &Option<Time>) -> Option<Timestamp> {
+    Timestamp::from_second(time.as_ref()?.0.as_second()).ok()
+}
+
+fn text(value: &Option<String>) -> Option<Sym> {
+    value.as_deref().filter(|value| !value.is_empty()).map(Sym::from)
+}
+
+fn resources(amounts: &Option<BTreeMap<String, Quantity>>) -> Result<Resources, String> {
+    amounts.iter().flatten().map(|(name, amount)| Ok((name, quantity::parse(name, &amount.0)?))).collect()
+}
+
+impl Convert for DaemonSet {
+    type Model = SharedShape;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<SharedShape> {
+        &mut cluster.daemon_sets
+    }
+
+    fn convert(&self, _: &ConditionId) -> Result<Option<SharedShape>, String> {
+        let template = Some(&self.spec.template).filter(|_| self.metadata.deletion_timestamp.is_none());
+        let Some((meta, spec)) = template.and_then(|template| Some((&template.metadata, template.spec.as_ref()?)))
+        else {
+            return Ok(None);
+        };
+        let meta = ObjectMeta { namespace: self.metadata.namespace.clone(), ..meta.clone().unwrap_or_default() };
+        let mut shape = pod::shape(&meta, spec, None)?;
+        shape.role = Role::Daemon;
+        shape.owner = Some(Owner { kind: "DaemonSet".into(), name: text(&self.metadata.name).unwrap_or_default() });
+        if let Some(node) = text(&spec.node_name) {
+            let fields = vec![Requirement::equals("metadata.name", node)];
+            shape.node_rules.affinity = Some(NodeSelector(vec![NodeTerm { labels: vec![], fields }]));
+        }
+        Ok(Some(shape.into()))
+    }
+}
+
+impl Convert for PodDisruptionBudget {
+    type Model = Budget;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<Budget> {
+        &mut cluster.budgets
+    }
+
+    fn convert(&self, _: &ConditionId) -> Result<Option<Budget>, String> {
+        let (spec, status) = (self.spec.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
+        let [allowed, healthy, desired] = [status.disruptions_allowed, status.current_healthy, status.desired_healthy]
+            .map(|count| count.unwrap_or(0));
+        // The Eviction API refuses until the status has caught up with the spec.
+        let is_current =
+            status.observed_generation.zip(self.metadata.generation).is_none_or(|(seen, latest)| seen >= latest);
+        let selector = spec.selector.as_ref().map(selectors::label_selector).transpose()?;
+        Ok(Some(Budget {
+            pods: PodQuery { selector, namespaces: vec![namespace(&self.metadata).into()], namespace_selector: None },
+            allowed: if is_current { allowed } else { 0 },
+            frees_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
+                || (healthy >= desired && desired > 0),
+        }))
+    }
+}
+
+impl Convert for core::Namespace {
+    type Model = Labels;
+    const NAMESPACED: bool = false;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<Labels> {
+        &mut cluster.namespaces
+    }
+
+    fn convert(&self, _: &ConditionId) -> Result<Option<Labels>, String> {
+        let mut labels = labels(&self.metadata.labels);
+        labels.set("kubernetes.io/metadata.name".into(), self.key().into());
+        Ok(Some(labels))
+    }
+}
+
+impl Convert for core::ConfigMap {
+    type Model = ConfigMap;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<ConfigMap> {
+        &mut cluster.config_maps
+    }
+
+    fn convert(&self, _: &ConditionId) -> Result<Option<ConfigMap>, String> {
+        let has = |label: &str| {
+            self.metadata.labels.as_ref().and_then(|labels| labels.get(label)).is_some_and(|value| value == "true")
+        };
+        let is_wanted =
+            has(PLUGIN_LABEL) || has(LAST_GOOD_LABEL) || self.metadata.name.as_deref() == Some(PRIORITY_CONFIG_MAP);
+        let encoded = self
+            .binary_data
+            .iter()
+            .flatten()
+            .map(|(key, bytes)| (key.clone(), base64::prelude::BASE64_STANDARD.encode(&bytes.0)));
+        Ok(is_wanted.then(|| ConfigMap {
+            uid: self.metadata.uid.clone().unwrap_or_default(),
+            holds_plugin: has(PLUGIN_LABEL),
+            data: self.data.clone().unwrap_or_default(),
+            binary_data: encoded.collect(),
+        }))
+    }
+
+    fn watched(client: kube::Client, own_namespace: &str) -> kube::Api<Self> {
+        kube::Api::namespaced(client, own_namespace)
+    }
+
+    fn is_urgent(_: Option<&ConfigMap>, _: Option<&ConfigMap>) -> bool {
+        true
+    }
+}

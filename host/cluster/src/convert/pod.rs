@@ -1,0 +1,204 @@
+//! Pods.
+
+use concertina_core::{
+    model::*,
+    time::{after, parse_duration},
+};
+use k8s_openapi::{
+    api::core::v1::{self as core, PodSpec, PodStatus},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::{Convert, annotation, labels, namespace, requests, selectors, storage, text, time};
+
+/// The pod condition that Concertina writes, and the field manager that it writes it as.
+#[derive(Clone, Debug)]
+pub struct ConditionId {
+    pub type_name: String,
+    pub manager: String,
+}
+
+impl Default for ConditionId {
+    fn default() -> Self {
+        Self { type_name: "NodeProvisioningInProgress".into(), manager: "concertina".into() }
+    }
+}
+
+impl Convert for core::Pod {
+    type Model = Pod;
+
+    fn store(cluster: &mut Cluster) -> &mut Store<Pod> {
+        &mut cluster.pods
+    }
+
+    fn convert(&self, id: &ConditionId) -> Result<Option<Pod>, String> {
+        let (meta, spec) = (&self.metadata, self.spec.as_ref().ok_or("it has no spec")?);
+        let status = self.status.as_ref();
+        let node = text(&spec.node_name);
+        // One malformed pod earns a verdict of its own, and holds its node.
+        let shape = shape(meta, spec, status.filter(|_| node.is_some())).unwrap_or_else(|why| Shape {
+            namespace: namespace(meta).into(),
+            unsupported: Some(why),
+            ..Shape::default()
+        });
+        let condition = |name: &str| status?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name);
+        Ok(Some(Pod {
+            key: self.key(),
+            uid: meta.uid.as_deref().unwrap_or_default().into(),
+            shape: shape.into(),
+            created: time(&meta.creation_timestamp).unwrap_or_default(),
+            phase: match status.and_then(|status| status.phase.as_deref()) {
+                Some("Succeeded" | "Failed") => Phase::Finished,
+                Some("Pending") => Phase::Pending,
+                _ if node.is_some() => Phase::Running,
+                _ => Phase::Pending,
+            },
+            node,
+            nominated: status.and_then(|status| text(&status.nominated_node_name)),
+            deleting: time(&meta.deletion_timestamp),
+            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            unschedulable: condition("PodScheduled")
+                .is_some_and(|c| c.status == "False" && c.reason.as_deref() == Some("Unschedulable")),
+            gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
+            condition: condition(&id.type_name).map(|found| {
+                let status = found.status == "True";
+                Box::new(Condition {
+                    ours: owns(meta, id, "f:message") && (!status || owns(meta, id, "f:status")),
+                    status,
+                    reason: found.reason.clone().unwrap_or_default(),
+                    message: found.message.clone().unwrap_or_default(),
+                })
+            }),
+        }))
+    }
+
+    fn is_urgent(before: Option<&Pod>, after: Option<&Pod>) -> bool {
+        let waits = |pod: Option<&Pod>| pod.is_some_and(|pod| pod.unschedulable && pod.is_unplaced());
+        waits(before) != waits(after) && after.is_some()
+    }
+}
+
+fn owns(meta: &ObjectMeta, id: &ConditionId, field: &str) -> bool {
+    let entry = format!(r#"k:{{"type":"{}"}}"#, id.type_name);
+    let ours = meta.managed_fields.iter().flatten().filter(|fields| fields.manager.as_ref() == Some(&id.manager));
+    ours.filter_map(|fields| fields.fields_v1.as_ref())
+        .any(|fields| fields.0["f:status"]["f:conditions"][&entry].get(field).is_some())
+}
+
+pub(super) fn shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> Result<Shape, String> {
+    let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    let mut shape = Shape {
+        namespace: namespace(meta).into(),
+        labels: labels(&meta.labels),
+        owner: controller.map(|owner| Owner { kind: owner.kind.as_str().into(), name: owner.name.as_str().into() }),
+        requests: requests::of_pod(spec, status)?,
+        priority: spec.priority.unwrap_or(0),
+        never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+        scheduler: text(&spec.scheduler_name).unwrap_or_else(|| "default-scheduler".into()),
+        host_ports: host_ports(spec),
+        grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into()) as u32,
+        ..Shape::default()
+    };
+    if spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()) {
+        shape.unsupported = Some("it uses a resource claim (Dynamic Resource Allocation)".into());
+    }
+    read_annotations(&mut shape, meta, status);
+    read_placement(&mut shape, spec)?;
+    storage::read_volumes(&mut shape, meta, spec);
+    Ok(shape)
+}
+
+fn read_annotations(shape: &mut Shape, meta: &ObjectMeta, status: Option<&PodStatus>) {
+    let is_daemon = shape.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet");
+    if annotation(meta, "kubernetes.io/config.mirror").is_some() {
+        shape.role = Role::Mirror;
+    } else if is_daemon || annotation(meta, "cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true") {
+        shape.role = Role::Daemon;
+    }
+    shape.safe_to_evict = match annotation(meta, "cluster-autoscaler.kubernetes.io/safe-to-evict") {
+        Some("true") => Some(SafeToEvict::Yes),
+        Some("on-completion") => Some(SafeToEvict::OnCompletion),
+        // Cluster Autoscaler passes over `False`. Its writer's meaning is plain, and keeping the node is the safe side.
+        Some(value) if value.trim().eq_ignore_ascii_case("false") => Some(SafeToEvict::No),
+        _ => None,
+    };
+    let started = status.and_then(|status| time(&status.start_time)).or(time(&meta.creation_timestamp));
+    shape.do_not_disrupt = match annotation(meta, "karpenter.sh/do-not-disrupt") {
+        Some(value) if value.eq_ignore_ascii_case("true") => Some(Protection::Always),
+        value => value.and_then(|value| Some(Protection::Until(after(started?, parse_duration(value).ok()?)))),
+    };
+    shape.evict_daemon =
+        annotation(meta, "cluster-autoscaler.kubernetes.io/enable-ds-eviction").map(|value| value == "true");
+    shape.scale_up_delay =
+        annotation(meta, "cluster-autoscaler.kubernetes.io/pod-scale-up-delay").and_then(|v| parse_duration(v).ok());
+}
+
+fn read_placement(shape: &mut Shape, spec: &PodSpec) -> Result<(), String> {
+    shape.node_rules.selector = labels(&spec.node_selector);
+    for toleration in spec.tolerations.iter().flatten() {
+        let value = match toleration.operator.as_deref() {
+            Some("Exists") => None,
+            Some("Equal" | "") | None => Some(text(&toleration.value).unwrap_or_default()),
+            Some(other) => {
+                shape.unsupported = Some(format!("it has a toleration with operator {other}"));
+                continue;
+            }
+        };
+        let effect = text(&toleration.effect).map(|effect| effect.parse()).transpose()?;
+        shape.node_rules.tolerations.push(Toleration { key: text(&toleration.key), value, effect });
+    }
+    let affinity = spec.affinity.as_ref();
+    // A running DaemonSet pod is pinned to its node by name, which would give each a shape of its own.
+    let is_pinned = shape.role == Role::Daemon && spec.node_name.is_some();
+    if let Some(nodes) = affinity.and_then(|affinity| affinity.node_affinity.as_ref()).filter(|_| !is_pinned) {
+        shape.node_rules.affinity =
+            nodes.required_during_scheduling_ignored_during_execution.as_ref().map(selectors::node_selector);
+        let preferred = nodes.preferred_during_scheduling_ignored_during_execution.iter().flatten();
+        shape.preferred_nodes = preferred.map(|term| (term.weight, selectors::node_term(&term.preference))).collect();
+    }
+    let terms = |terms: Option<&Vec<core::PodAffinityTerm>>| -> Result<Vec<_>, _> {
+        terms
+            .into_iter()
+            .flatten()
+            .map(|term| selectors::affinity_term(term, &shape.namespace, &shape.labels))
+            .collect()
+    };
+    shape.affinity = terms(
+        affinity.and_then(|a| a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()),
+    )?;
+    shape.anti_affinity = terms(
+        affinity
+            .and_then(|a| a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()),
+    )?;
+    for constraint in
+        spec.topology_spread_constraints.iter().flatten().filter(|c| c.when_unsatisfiable != "ScheduleAnyway")
+    {
+        let mut selector = constraint.label_selector.as_ref().map(selectors::label_selector).transpose()?;
+        selectors::with_own_labels(&mut selector, &constraint.match_label_keys, Operator::In, &shape.labels);
+        shape.spread.push(Spread {
+            pods: PodQuery { selector, namespaces: vec![shape.namespace.clone()], namespace_selector: None },
+            topology_key: constraint.topology_key.as_str().into(),
+            max_skew: constraint.max_skew,
+            min_domains: constraint.min_domains.unwrap_or(1),
+            honours_affinity: constraint.node_affinity_policy.as_deref() != Some("Ignore"),
+            honours_taints: constraint.node_taints_policy.as_deref() == Some("Honor"),
+        });
+    }
+    Ok(())
+}
+
+fn host_ports(spec: &PodSpec) -> Vec<HostPort> {
+    let sidecars = spec.init_containers.iter().flatten().filter(|container| requests::is_sidecar(container));
+    let ports = spec.containers.iter().chain(sidecars).flat_map(|container| container.ports.iter().flatten());
+    let convert = |port: &core::ContainerPort| {
+        Some(HostPort {
+            port: port
+                .host_port
+                .filter(|port| *port > 0)
+                .or_else(|| spec.host_network?.then_some(port.container_port))?,
+            protocol: text(&port.protocol).unwrap_or_else(|| "TCP".into()),
+            address: text(&port.host_ip).filter(|address| &**address != "0.0.0.0"),
+        })
+    };
+    ports.filter_map(convert).collect()
+}

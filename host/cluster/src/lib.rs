@@ -1,0 +1,27 @@
+//! Kubernetes: turns its objects into the model, watches them, and makes the loop's writes.
+//!
+//! It translates and never decides, and knows nothing of plugins or clouds. Each object is converted once, and only the
+//! model is kept, so environment values and last-applied annotations go no further. Writes use only the verbs that
+//! Cluster Autoscaler's own role has.
+
+mod client;
+mod conditions;
+mod convert;
+mod events;
+mod lease;
+mod live;
+mod objects;
+mod watch;
+
+pub use client::{Api, ApiError, Connection};
+pub use conditions::ConditionWriter;
+pub use convert::{ConditionId, LAST_GOOD_LABEL, PLUGIN_LABEL, PRIORITY_CONFIG_MAP};
+pub use events::{Event, EventWriter, Subject};
+pub use lease::{Leadership, LeaseOptions};
+pub use live::LiveCluster;
+pub use objects::{ObjectReader, WATCHED};
+pub use watch::{Signal, Watches};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

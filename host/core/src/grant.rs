@@ -1,0 +1,43 @@
+//! The calls that a provider plugin may ask the host to make. The sandbox and the caller meet only here.
+
+use crate::model::CloudError;
+
+#[derive(Clone, Debug, Default)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KubernetesRequest {
+    pub verb: String,
+    pub api_version: String,
+    /// The plural name, with `/subresource` if any.
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub query: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Response {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+/// Whether the plugin is inside a grow, delete or withdraw call that the host started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Checks a request against the operator's grant, adds the credential and sends it.
+pub trait Caller: Send + Sync {
+    fn http(&self, request: HttpRequest, access: Access) -> Result<Response, CloudError>;
+    fn kubernetes(&self, request: KubernetesRequest, access: Access) -> Result<Response, CloudError>;
+}

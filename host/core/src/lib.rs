@@ -1,0 +1,19 @@
+//! The model, the scheduling simulation and the planner.
+//!
+//! This crate knows no I/O, clock, Kubernetes client, WebAssembly runtime or cloud. [`plan`] is a function of its
+//! arguments, so any decision can be replayed from a saved [`Snapshot`](model::Snapshot).
+
+pub mod grant;
+pub mod memory;
+pub mod model;
+pub mod plan;
+mod planner;
+pub mod policy;
+pub mod provider;
+pub mod sched;
+pub mod schedule;
+pub mod settings;
+pub mod template;
+pub mod time;
+
+pub use planner::{Request, blockers, plan};

@@ -1,0 +1,107 @@
+//! Kubernetes quantities, parsed exactly and rounded up as the scheduler rounds them.
+
+const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+const DECIMAL: [(&str, i32); 10] =
+    [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
+
+/// Parses an amount of `resource`: millicores for `cpu`, whole units for any other. Huge values saturate.
+pub fn parse(resource: &str, text: &str) -> Result<i64, String> {
+    scaled(text.trim(), if resource == "cpu" { 3 } else { 0 })
+        .ok_or_else(|| format!("{text:?} is not a quantity of {resource}; write it like 2, 500m or 8Gi"))
+}
+
+fn scaled(text: &str, mut exponent: i32) -> Option<i64> {
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if fraction.contains('.') || whole.len() + fraction.len() == 0 || number.len() > 200 {
+        return None;
+    }
+    let mut shift = 0;
+    if let Some(power) = BINARY.iter().position(|unit| *unit == suffix) {
+        shift = 10 * (power + 1);
+    } else if let Some((_, power)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
+        exponent += power;
+    } else {
+        exponent += i32::from(suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?);
+    }
+    exponent -= fraction.len() as i32;
+
+    // Twenty digits times 2^60 still fit 128 bits; later digits only decide the rounding.
+    let (mut digits, mut dropped) = (0u128, false);
+    for digit in whole.bytes().chain(fraction.bytes()).map(|byte| u128::from(byte - b'0')) {
+        if digits < 10u128.pow(19) {
+            digits = digits * 10 + digit;
+        } else {
+            exponent += 1;
+            dropped |= digit != 0;
+        }
+    }
+    let digits = (digits + u128::from(dropped)) << shift;
+    let power = 10u128.checked_pow(exponent.unsigned_abs()).unwrap_or(u128::MAX);
+    let value = if exponent >= 0 { digits.saturating_mul(power) } else { digits.div_ceil(power) };
+    Some(i64::try_from(value).unwrap_or(i64::MAX))
+}
+
+fn is_bytes(resource: &str) -> bool {
+    matches!(resource, "memory" | "ephemeral-storage" | "storage") || resource.starts_with("hugepages-")
+}
+
+/// The exact amount, as Kubernetes would print it.
+pub fn show(resource: &str, amount: i64) -> String {
+    if resource == "cpu" {
+        return if amount % 1000 == 0 { (amount / 1000).to_string() } else { format!("{amount}m") };
+    }
+    let unit = (1..=4).rev().find(|power| is_bytes(resource) && amount != 0 && amount % (1 << (10 * power)) == 0);
+    unit.map_or_else(|| amount.to_string(), |power| format!("{}{}", amount >> (10 * power), BINARY[power - 1]))
+}
+
+/// The amount for a sentence: bytes are rounded down to MiB.
+pub fn show_roughly(resource: &str, amount: i64) -> String {
+    show(resource, if is_bytes(resource) && amount > 1 << 20 { amount >> 20 << 20 } else { amount })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_parses() {
+        let cpu = [("1", 1000), ("0.1", 100), (".5", 500), ("5.", 5000), ("+250m", 250), ("100u", 1), ("1e-1", 100)];
+        for (text, want) in cpu {
+            assert_eq!(parse("cpu", text), Ok(want), "{text}");
+        }
+        let memory = [
+            ("1.5Gi", 3 << 29),
+            ("129e6", 129_000_000),
+            ("12E2", 1200),
+            ("1E", 10i64.pow(18)),
+            ("128974848000m", 128_974_848),
+            ("0.1Ki", 103),
+            ("1n", 1),
+            ("0e999", 0),
+            ("9Ei", i64::MAX),
+            ("1.00000000000000000000000001", 2),
+        ];
+        for (text, want) in memory {
+            assert_eq!(parse("memory", text), Ok(want), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in ["", ".", "lots", "1K", "1gi", "1GB", "1 Gi", "-1", "1.2.3", "1e", "1e1.5", "١"] {
+            assert!(parse("memory", text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shown_amount_parses_back() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let resource = ["cpu", "memory", "pods"][rng.usize(..3)];
+            let amount = rng.i64(0..5000) << rng.u32(..45);
+            assert_eq!(parse(resource, &show(resource, amount)), Ok(amount));
+        }
+    }
+}

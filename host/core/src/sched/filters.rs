@@ -1,0 +1,187 @@
+//! The default scheduler's filters.
+
+use std::sync::LazyLock;
+
+use super::{ClassId, NodeId, Refusal, World, volumes::Needs};
+use crate::model::{CORDON_TAINT, Effect, HostPort, Node, Taint};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Filter {
+    NodeSelector,
+    NodeAffinity,
+    Taints,
+    Cordon,
+    VolumeTopology,
+    Claims,
+    Resources,
+    HostPorts,
+    VolumeBinding,
+    VolumeConflicts,
+    AttachLimits,
+    PodAffinity,
+    PodAntiAffinity,
+    RunningPodsAntiAffinity,
+    TopologySpread,
+}
+
+impl Filter {
+    pub const ALL: [Self; 15] = [
+        Self::NodeSelector,
+        Self::NodeAffinity,
+        Self::Taints,
+        Self::Cordon,
+        Self::VolumeTopology,
+        Self::Claims,
+        Self::Resources,
+        Self::HostPorts,
+        Self::VolumeBinding,
+        Self::VolumeConflicts,
+        Self::AttachLimits,
+        Self::PodAffinity,
+        Self::PodAntiAffinity,
+        Self::RunningPodsAntiAffinity,
+        Self::TopologySpread,
+    ];
+    /// The filters before this one look at the node alone.
+    const FIRST_DYNAMIC: usize = 5;
+}
+
+static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint::new(CORDON_TAINT, "", Effect::NoSchedule));
+
+impl<'a> World<'a> {
+    /// Whether the scheduler would let one more pod of the class onto the node.
+    pub fn check(&self, class: ClassId, node: NodeId) -> Result<(), Refusal<'a>> {
+        self.admits(class, self.node(node))?;
+        self.has_room(class, node)
+    }
+
+    /// The filters that look at the node alone.
+    pub fn admits(&self, class: ClassId, node: &'a Node) -> Result<(), Refusal<'a>> {
+        Filter::ALL[..Filter::FIRST_DYNAMIC]
+            .iter()
+            .find_map(|filter| self.by_node(*filter, class, node))
+            .map_or(Ok(()), Err)
+    }
+
+    /// The filters that depend on other pods.
+    #[inline]
+    pub fn has_room(&self, class: ClassId, node: NodeId) -> Result<(), Refusal<'a>> {
+        if let Some(refusal) = self.lacks_resources(class, node) {
+            return Err(refusal);
+        }
+        if self.is_plain(class) {
+            return Ok(());
+        }
+        let others = Filter::ALL[Filter::FIRST_DYNAMIC..].iter().filter(|filter| **filter != Filter::Resources);
+        others.into_iter().find_map(|filter| self.by_pods(*filter, class, node)).map_or(Ok(()), Err)
+    }
+
+    /// Every filter that refuses, where [`check`](Self::check) stops at the first.
+    pub fn refusing_filters(&self, class: ClassId, node: NodeId) -> Vec<Filter> {
+        let refuses =
+            |filter: &Filter| self.by_node(*filter, class, self.node(node)).or(self.by_pods(*filter, class, node));
+        Filter::ALL.into_iter().filter(|filter| refuses(filter).is_some()).collect()
+    }
+
+    /// How many of `wanted` pods may be placed in one step, on a node that [`admits`](Self::admits) them.
+    #[inline]
+    pub fn room_for(&self, class: ClassId, node: NodeId, wanted: u32) -> u32 {
+        if self.has_room(class, node).is_err() {
+            return 0;
+        }
+        if wanted <= 1 || !self.is_plain(class) || !self.slots[node].borrowed.is_empty() {
+            return wanted.min(1);
+        }
+        let free = self.row(node);
+        self.classes[class].request.iter().map(|(column, amount)| free[*column] / amount).fold(wanted.into(), i64::min)
+            as u32
+    }
+
+    fn by_node(&self, filter: Filter, class: ClassId, node: &'a Node) -> Option<Refusal<'a>> {
+        let rules = &self.shape(class).node_rules;
+        match filter {
+            Filter::NodeSelector => {
+                let unmet = rules.selector.iter().find(|(key, value)| node.labels.get(key) != Some(value));
+                unmet.map(|(key, value)| Refusal::Selector(key, value))
+            }
+            Filter::NodeAffinity => {
+                let affinity =
+                    rules.affinity.as_ref().filter(|affinity| !affinity.matches(&node.name, &node.labels))?;
+                Some(Refusal::Affinity(affinity.unmet(&node.name, &node.labels)))
+            }
+            Filter::Taints => rules.untolerated(node).map(Refusal::Taint),
+            Filter::Cordon => (node.cordoned && !CORDON.is_tolerated(&rules.tolerations)).then_some(Refusal::Cordoned),
+            Filter::VolumeTopology => {
+                let unmet = self.needs(class)?.rules.iter().find(|(_, rule)| !rule.allows(node));
+                unmet.map(|(claim, _)| Refusal::VolumeOutOfReach(claim))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn by_pods(&self, filter: Filter, class: ClassId, node: NodeId) -> Option<Refusal<'a>> {
+        match filter {
+            Filter::Claims => self.obstacle(class).map(|_| Refusal::Claim),
+            Filter::Resources => self.lacks_resources(class, node),
+            Filter::HostPorts => self.port_conflict(class, node),
+            Filter::VolumeBinding => {
+                self.needs(class)?.bind(self.node(node), &self.volume_uses).err().map(Refusal::VolumeOutOfReach)
+            }
+            Filter::VolumeConflicts => self.volume_conflict(class, node),
+            Filter::AttachLimits => self.over_attach_limit(class, node),
+            Filter::PodAffinity => self.topology.unmet_affinity(class, node).map(Refusal::PodAffinity),
+            Filter::PodAntiAffinity => self.topology.unmet_anti_affinity(class, node).map(Refusal::PodAntiAffinity),
+            Filter::RunningPodsAntiAffinity => self.topology.repelled(class, node).map(Refusal::Repelled),
+            Filter::TopologySpread => self.topology.unmet_spread(class, node).map(Refusal::Spread),
+            _ => None,
+        }
+    }
+
+    fn needs(&self, class: ClassId) -> Option<&Needs<'a>> {
+        self.classes[class].volumes.as_deref()
+    }
+
+    #[inline]
+    fn lacks_resources(&self, class: ClassId, node: NodeId) -> Option<Refusal<'a>> {
+        let (class, row) = (&self.classes[class], self.row(node));
+        let borrowed = if class.shape.never_preempts { &self.slots[node].borrowed[..] } else { &[] };
+        class.request.iter().find_map(|&(column, wanted)| {
+            let lent = borrowed.iter().filter(|(lent, _)| *lent == column);
+            let free = lent.fold(row[column], |free, (_, amount)| free.saturating_sub(*amount));
+            (wanted > free).then(|| Refusal::Insufficient { resource: self.column_name(column), wanted, free })
+        })
+    }
+
+    fn port_conflict(&self, class: ClassId, node: NodeId) -> Option<Refusal<'a>> {
+        let clash = |a: &HostPort, b: &HostPort| {
+            a.port == b.port
+                && a.protocol == b.protocol
+                && (a.address.is_none() || b.address.is_none() || a.address == b.address)
+        };
+        let taken = || self.slots[node].tenants.iter().flat_map(|tenant| &self.shape(*tenant).host_ports);
+        self.shape(class).host_ports.iter().find(|port| taken().any(|other| clash(port, other))).map(Refusal::HostPort)
+    }
+
+    fn volume_conflict(&self, class: ClassId, node: NodeId) -> Option<Refusal<'a>> {
+        let in_use = self.needs(class)?.exclusive.iter().find(|(_, claim)| self.volume_uses[*claim] > 0);
+        let mounted = || self.slots[node].tenants.iter().flat_map(|tenant| &self.shape(*tenant).disks);
+        let mut disks = self.shape(class).disks.iter();
+        let shared =
+            disks.find(|disk| mounted().any(|other| other.id == disk.id && !(other.shareable && disk.shareable)));
+        in_use.map(|(claim, _)| *claim).or(shared.map(|disk| &disk.id)).map(Refusal::VolumeInUse)
+    }
+
+    fn over_attach_limit(&self, class: ClassId, node: NodeId) -> Option<Refusal<'a>> {
+        let (wanted, slot) = (&self.needs(class)?.attachments, &self.slots[node]);
+        slot.attach_limits?.iter().find_map(|(driver, limit)| {
+            let tenants =
+                slot.tenants.iter().filter_map(|tenant| self.needs(*tenant)).flat_map(|needs| &needs.attachments);
+            let mut attached: Vec<usize> = tenants.filter(|(of, _)| *of == driver).map(|(_, volume)| *volume).collect();
+            attached.sort_unstable();
+            attached.dedup();
+            let new = wanted.iter().filter(|(of, volume)| *of == driver && !attached.contains(volume)).count();
+            (new > 0 && attached.len() + new > *limit as usize).then_some(Refusal::AttachLimit(driver, *limit))
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! The scheduling simulation: kube-scheduler's default filters over a cluster that can be changed and changed back.
+//!
+//! Pods that schedule alike are one class and are judged once. Counts for affinity and spread are kept per topology
+//! domain and updated on each placement. A trial is undone from a log.
+
+mod classes;
+mod filters;
+mod refusal;
+mod search;
+mod topology;
+mod volumes;
+mod world;
+
+pub use classes::{ClassId, Classes};
+pub use filters::Filter;
+pub use refusal::Refusal;
+pub use world::{Checkpoint, NodeId, World};

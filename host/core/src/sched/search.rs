@@ -1,0 +1,82 @@
+//! Finds the first node that takes a pod, without looking at most of those that cannot.
+
+use super::{ClassId, NodeId, World};
+
+pub(super) const BLOCK: usize = 64;
+
+/// The settled nodes that admit one set of node rules.
+#[derive(Clone, Default)]
+pub(super) struct Candidates {
+    judged: usize,
+    blocks: Vec<Block>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Block {
+    members: u64,
+    /// No open member has more free CPU or memory than this. It holds while the block's `gains` is still `seen`.
+    most_free: [i64; 2],
+    seen: Option<u32>,
+}
+
+impl World<'_> {
+    /// The first open node from `first` on that takes a pod of the class and that `allowed` accepts.
+    pub fn find(&mut self, class: ClassId, first: NodeId, allowed: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let id = self.classes[class].candidates;
+        let mut candidates = std::mem::take(&mut self.candidates[id]);
+        self.catch_up(&mut candidates, class);
+        let found = self.scan(&mut candidates, class, first, &allowed);
+        self.candidates[id] = candidates;
+        let mut unsettled = self.settled.max(first)..self.slots.len();
+        found.or_else(|| {
+            unsettled.find(|node| self.slots[*node].open && allowed(*node) && self.check(class, *node).is_ok())
+        })
+    }
+
+    fn catch_up(&self, candidates: &mut Candidates, class: ClassId) {
+        candidates.blocks.resize(self.settled.div_ceil(BLOCK), Block::default());
+        for node in candidates.judged..self.settled {
+            if self.admits(class, self.node(node)).is_ok() {
+                let block = &mut candidates.blocks[node / BLOCK];
+                block.members |= 1 << (node % BLOCK);
+                block.seen = None;
+            }
+        }
+        candidates.judged = self.settled;
+    }
+
+    fn scan(
+        &self,
+        candidates: &mut Candidates,
+        class: ClassId,
+        first: NodeId,
+        allowed: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        let requests = &self.shape(class).requests;
+        let wanted = [requests.cpu(), requests.memory()];
+        for (index, block) in candidates.blocks.iter_mut().enumerate().skip(first / BLOCK) {
+            let too_full = wanted[0] > block.most_free[0] || wanted[1] > block.most_free[1];
+            if block.members == 0 || (too_full && block.seen == Some(self.gains[index])) {
+                continue;
+            }
+            let (mut members, mut most_free) = (block.members, [-1; 2]);
+            while members != 0 {
+                let node = index * BLOCK + members.trailing_zeros() as usize;
+                members &= members - 1;
+                let free = self.row(node);
+                if free[3] < 1 || !self.slots[node].open {
+                    continue;
+                }
+                // An overfull node still takes a pod that asks for none of the resource.
+                let free = [free[0].max(0), free[1].max(0)];
+                most_free = [most_free[0].max(free[0]), most_free[1].max(free[1])];
+                let roomy = wanted[0] <= free[0] && wanted[1] <= free[1];
+                if roomy && node >= first && allowed(node) && self.has_room(class, node).is_ok() {
+                    return Some(node);
+                }
+            }
+            (block.most_free, block.seen) = (most_free, Some(self.gains[index]));
+        }
+        None
+    }
+}

@@ -1,0 +1,269 @@
+//! The simulated cluster, and the log by which a trial is undone.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    ClassId, Classes,
+    search::{BLOCK, Candidates},
+    topology::Topology,
+    volumes::{Needs, Resolver},
+};
+use crate::model::{AttachLimits, BASIC, Node, Resources, Role, SharedShape, Sym};
+
+pub type NodeId = usize;
+
+/// A point that a [`World`] can be rolled back to, until it is settled.
+#[derive(Clone, Copy)]
+pub struct Checkpoint(usize);
+
+pub struct World<'a> {
+    pub(super) classes: Vec<Class<'a>>,
+    pub(super) slots: Vec<Slot<'a>>,
+    pub(super) topology: Topology<'a>,
+    /// The extended resources that some pod asks for. They follow the basic ones in each row of `free`.
+    pub(super) extended: Vec<&'a Sym>,
+    pub(super) free: Vec<i64>,
+    /// How many pods use each numbered claim or volume.
+    pub(super) volume_uses: Vec<i32>,
+    pub(super) candidates: Vec<Candidates>,
+    /// For each block of nodes, a number that changes whenever one of them gains room.
+    pub(super) gains: Vec<u32>,
+    /// Nodes below this cannot be rolled back, so searches may index them.
+    pub(super) settled: usize,
+    log: Vec<Change>,
+}
+
+pub(super) struct Class<'a> {
+    pub shape: &'a SharedShape,
+    /// Column and amount, for each resource that it asks for, a pod slot among them.
+    pub request: Vec<(usize, i64)>,
+    pub volumes: Option<Box<Needs<'a>>>,
+    /// Shared by classes that ask the same of a node.
+    pub candidates: usize,
+}
+
+pub(super) struct Slot<'a> {
+    pub node: &'a Node,
+    pub attach_limits: Option<&'a AttachLimits>,
+    /// Searches may place pods here.
+    pub open: bool,
+    /// One entry for each pod here that has host ports or volumes.
+    pub tenants: Vec<ClassId>,
+    /// What expendable pods use. Only a pod that never preempts has to respect it.
+    pub borrowed: Vec<(usize, i64)>,
+}
+
+enum Change {
+    Added,
+    Closed(NodeId),
+    Counted { class: ClassId, node: NodeId, change: i32 },
+    Bound(usize),
+}
+
+impl<'a> World<'a> {
+    pub fn new(mut classes: Classes<'a>) -> Self {
+        let topology = Topology::new(&mut classes);
+        let mut resolver = Resolver::new(classes.cluster);
+        let mut extended: Vec<&Sym> = Vec::new();
+        let mut rule_sets = FxHashMap::default();
+        let mut compile = |shape: &'a SharedShape| {
+            let basic =
+                [(0, shape.requests.basic[0]), (1, shape.requests.basic[1]), (2, shape.requests.basic[2]), (3, 1)];
+            let mut request: Vec<_> = basic.into_iter().filter(|(_, amount)| *amount > 0).collect();
+            for (name, amount) in &shape.requests.extended {
+                if !extended.contains(&name) {
+                    extended.push(name);
+                }
+                request.extend(extended.iter().position(|known| *known == name).map(|at| (BASIC.len() + at, *amount)));
+            }
+            let volumes = resolver.resolve(shape);
+            let volume_rules: Vec<_> = volumes.iter().flat_map(|needs| &needs.rules).map(|(_, rule)| *rule).collect();
+            let next = rule_sets.len();
+            Class {
+                shape,
+                request,
+                volumes,
+                candidates: *rule_sets.entry((&shape.node_rules, volume_rules)).or_insert(next),
+            }
+        };
+        let classes = classes.members.iter().map(|(shape, _)| compile(shape)).collect();
+        Self {
+            classes,
+            slots: Vec::new(),
+            topology,
+            extended,
+            free: Vec::new(),
+            volume_uses: vec![0; resolver.count()],
+            candidates: vec![Candidates::default(); rule_sets.len()],
+            gains: Vec::new(),
+            settled: 0,
+            log: Vec::new(),
+        }
+    }
+
+    pub fn shape(&self, class: ClassId) -> &'a SharedShape {
+        self.classes[class].shape
+    }
+
+    pub fn node(&self, node: NodeId) -> &'a Node {
+        self.slots[node].node
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Classes with the same number get the same answer from [`admits`](Self::admits) on every node.
+    pub fn rule_set(&self, class: ClassId) -> usize {
+        self.classes[class].candidates
+    }
+
+    pub(super) fn columns(&self) -> usize {
+        BASIC.len() + self.extended.len()
+    }
+
+    pub(super) fn row(&self, node: NodeId) -> &[i64] {
+        &self.free[node * self.columns()..][..self.columns()]
+    }
+
+    pub(super) fn column_name(&self, column: usize) -> &'a str {
+        BASIC.get(column).copied().unwrap_or_else(|| self.extended[column - BASIC.len()])
+    }
+
+    /// What a node has left, of the resources that any pod asks for.
+    pub fn free(&self, node: NodeId) -> Resources {
+        self.row(node).iter().enumerate().map(|(column, free)| (self.column_name(column), (*free).max(0))).collect()
+    }
+
+    /// Millicores and bytes.
+    pub fn free_cpu_and_memory(&self, node: NodeId) -> [i64; 2] {
+        [self.row(node)[0], self.row(node)[1]]
+    }
+
+    pub fn add_node(&mut self, node: &'a Node, attach_limits: Option<&'a AttachLimits>) -> NodeId {
+        self.push(node, attach_limits, false)
+    }
+
+    /// Adds a copy of a template, with a host name of its own.
+    pub fn imagine_node(&mut self, template: &'a Node, attach_limits: &'a AttachLimits) -> NodeId {
+        self.push(template, Some(attach_limits), true)
+    }
+
+    fn push(&mut self, node: &'a Node, attach_limits: Option<&'a AttachLimits>, imagined: bool) -> NodeId {
+        let id = self.slots.len();
+        self.slots.push(Slot { node, attach_limits, open: true, tenants: Vec::new(), borrowed: Vec::new() });
+        self.free.extend(node.allocatable.basic);
+        let amount =
+            |name: &&Sym| node.allocatable.extended.iter().find(|(has, _)| has == *name).map_or(0, |(_, n)| *n);
+        self.free.extend(self.extended.iter().map(amount));
+        self.gains.resize(self.gains.len().max(id / BLOCK + 1), 0);
+        self.topology.push_node(id, node, imagined);
+        self.log.push(Change::Added);
+        id
+    }
+
+    /// Searches no longer place pods here. It stays a topology domain, as a tainted node does.
+    pub fn close(&mut self, node: NodeId) {
+        if std::mem::replace(&mut self.slots[node].open, false) {
+            self.log.push(Change::Closed(node));
+        }
+    }
+
+    /// Places pods without a check.
+    pub fn place(&mut self, class: ClassId, node: NodeId, count: u32) {
+        let needs = self.classes[class].volumes.as_ref().filter(|needs| !needs.unbound.is_empty());
+        for volume in
+            needs.and_then(|needs| needs.bind(self.slots[node].node, &self.volume_uses).ok()).unwrap_or_default()
+        {
+            self.volume_uses[volume] += 1;
+            self.log.push(Change::Bound(volume));
+        }
+        self.count(class, node, count as i32);
+        self.log.push(Change::Counted { class, node, change: count as i32 });
+    }
+
+    pub fn remove(&mut self, class: ClassId, node: NodeId) {
+        self.count(class, node, -1);
+        self.log.push(Change::Counted { class, node, change: -1 });
+    }
+
+    /// Notes a running expendable pod. It cannot be undone.
+    pub fn lend(&mut self, class: ClassId, node: NodeId) {
+        self.slots[node].borrowed.extend(&self.classes[class].request);
+    }
+
+    fn count(&mut self, class: ClassId, node: NodeId, change: i32) {
+        let row = node * self.columns();
+        let Class { shape, request, volumes, .. } = &self.classes[class];
+        for (column, amount) in request {
+            // Wrapping keeps an absurd request from panicking, and its undoing exact.
+            self.free[row + column] = self.free[row + column].wrapping_sub(amount.wrapping_mul(change.into()));
+        }
+        if volumes.is_some() || !shape.host_ports.is_empty() {
+            let tenants = &mut self.slots[node].tenants;
+            tenants.extend((0..change).map(|_| class));
+            for _ in change..0 {
+                if let Some(at) = tenants.iter().rposition(|tenant| *tenant == class) {
+                    tenants.remove(at);
+                }
+            }
+            volumes.iter().flat_map(|needs| &needs.exclusive).for_each(|(_, claim)| self.volume_uses[*claim] += change);
+        }
+        if change < 0 {
+            self.gains[node / BLOCK] += 1;
+        }
+        self.topology.count(class, node, change);
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.log.len())
+    }
+
+    pub fn roll_back(&mut self, checkpoint: Checkpoint) {
+        while self.log.len() > checkpoint.0 {
+            match self.log.pop() {
+                Some(Change::Counted { class, node, change }) => self.count(class, node, -change),
+                Some(Change::Bound(volume)) => self.volume_uses[volume] -= 1,
+                Some(Change::Closed(node)) => {
+                    self.slots[node].open = true;
+                    self.gains[node / BLOCK] += 1;
+                }
+                Some(Change::Added) | None => {
+                    self.slots.pop();
+                    self.free.truncate(self.slots.len() * self.columns());
+                    self.topology.pop_node(self.slots.len());
+                }
+            }
+        }
+    }
+
+    /// Makes every change so far permanent. Earlier checkpoints are void.
+    pub fn settle(&mut self) {
+        self.log.clear();
+        self.settled = self.slots.len();
+    }
+
+    /// Why no node at all can take the class.
+    pub fn obstacle(&self, class: ClassId) -> Option<&str> {
+        let class = &self.classes[class];
+        // A DaemonSet's template has no claims of its own yet.
+        class.volumes.as_ref().filter(|_| class.shape.role != Role::Daemon)?.obstacle.as_deref()
+    }
+
+    /// What the simulation cannot judge about the class.
+    pub fn unsupported(&self, class: ClassId) -> Option<&str> {
+        let class = &self.classes[class];
+        class.shape.unsupported.as_deref().or_else(|| class.volumes.as_ref()?.unsupported.as_deref())
+    }
+
+    /// Only resources decide how many of the class share a node.
+    pub fn is_plain(&self, class: ClassId) -> bool {
+        let Class { shape, volumes, .. } = &self.classes[class];
+        volumes.is_none() && shape.host_ports.is_empty() && self.topology.is_indifferent(class)
+    }
+
+    /// A node that refuses the class may accept it once another pod is placed.
+    pub fn can_gain_from_others(&self, class: ClassId) -> bool {
+        self.topology.can_gain_from_others(class)
+    }
+}

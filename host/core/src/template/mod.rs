@@ -1,0 +1,249 @@
+//! The node that a group would add, built in layers: instance type, template sources, real nodes, corrections.
+
+mod learn;
+mod price;
+
+use std::collections::BTreeMap;
+
+pub(crate) use learn::{Sample, learn};
+pub(crate) use price::price_of;
+use serde::{Serialize, Serializer};
+
+use crate::{
+    memory::{Correction, Fact, Lessons, Observed},
+    model::*,
+    settings::TransientTaints,
+};
+
+/// Serialised, it is the Node of its first zone.
+#[derive(Clone, Debug, Default)]
+pub struct Template {
+    /// One for each zone, and never empty.
+    pub nodes: Vec<Node>,
+    pub attach_limits: AttachLimits,
+    /// The layer that each field came from.
+    pub origins: BTreeMap<Field, String>,
+    pub options: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    Allocatable(String),
+    AttachLimit(Sym),
+    Label(Sym),
+    Taint(Taint),
+}
+
+const FROM_MACHINE: &str = "instance type";
+const FROM_NODES: &str = "real nodes";
+
+/// One instance type's node, before it is put in a zone.
+#[derive(Default)]
+struct Draft {
+    node: Node,
+    attach_limits: AttachLimits,
+    origins: BTreeMap<Field, String>,
+    taints_are_stated: bool,
+}
+
+impl Template {
+    /// With empty `lessons` this is what the provider and the sources state, layers 1 and 2.
+    pub fn build(group: &Group, lessons: &Lessons, transient: &TransientTaints) -> Self {
+        let mut template = Self::default();
+        let mut drafts = group.machines.iter().map(|machine| {
+            let mut draft = Draft::stated(machine, &mut template.warnings);
+            match lessons.machines.get(&machine.name) {
+                Some(observed) => draft.learn(observed),
+                None => draft.learn(&shared_by_all(lessons, machine)),
+            }
+            draft
+        });
+        let mut draft = drafts.next().unwrap_or_default();
+        drafts.for_each(|other| draft.narrow_to(other));
+        draft.node.taints.retain(|taint| !transient.contains(taint));
+        draft.node.name = format!("{}#new", group.name).into();
+        draft.node.readiness = Readiness::Ready;
+        draft.label(&HOSTNAME.into(), &draft.node.name.clone(), FROM_MACHINE);
+
+        let anywhere = [Zone::default()];
+        for zone in if group.zones.is_empty() { &anywhere[..] } else { &group.zones } {
+            let mut node = draft.node.clone();
+            for (key, value) in zone.labels.iter() {
+                // A zone tag on a group in one zone is the operator's word; across zones it cannot be true.
+                if group.zones.len() > 1 || node.labels.get(key).is_none() {
+                    node.labels.set(key.clone(), value.clone());
+                    draft.origins.insert(Field::Label(key.clone()), "zone".into());
+                }
+            }
+            for (new, old) in OLD_LABEL_NAMES {
+                if let Some(value) = node.labels.value(new).map(Sym::from) {
+                    node.labels.set(old.into(), value);
+                    let origin = draft.origins.get(&Field::Label(new.into())).cloned().unwrap_or_default();
+                    draft.origins.insert(Field::Label(old.into()), origin);
+                }
+            }
+            template.nodes.push(node);
+        }
+        for description in group.machines.iter().flat_map(|machine| &machine.descriptions) {
+            template.options.extend(description.options.clone());
+            template.warnings.extend(description.warnings.iter().cloned());
+        }
+        (template.attach_limits, template.origins) = (draft.attach_limits, draft.origins);
+        lessons.corrections.iter().for_each(|correction| template.correct(correction));
+        template.warnings.sort();
+        template.warnings.dedup();
+        template
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.nodes[0]
+    }
+
+    fn correct(&mut self, Correction { node: wasted, pod, fact }: &Correction) {
+        for node in &mut self.nodes {
+            match fact {
+                Fact::Label { key, value: Some(value) } => node.labels.set(key.clone(), value.clone()),
+                Fact::Label { key, value: None } => node.labels.retain(|other, _| other != key),
+                Fact::Taint(taint) if !node.taints.contains(taint) => node.taints.push(taint.clone()),
+                Fact::Taint(_) => {}
+                Fact::Allocatable { resource, amount } => node.allocatable.set(resource, *amount),
+            }
+        }
+        let (field, found) = match fact {
+            Fact::Label { key, value: Some(value) } => (Field::Label(key.clone()), format!("has label {key}={value}")),
+            Fact::Label { key, value: None } => (Field::Label(key.clone()), format!("has no label {key}")),
+            Fact::Taint(taint) => (Field::Taint(taint.clone()), format!("has taint {taint}")),
+            Fact::Allocatable { resource, amount } => (
+                Field::Allocatable(resource.clone()),
+                format!("offers {} of {resource}", quantity::show(resource, *amount)),
+            ),
+        };
+        self.origins.insert(field, format!("wasted node {wasted}"));
+        self.warnings.push(format!(
+            "node {wasted} was bought for pod {pod} but {found}, unlike the template; the template is corrected until \
+             the group's tags or launch configuration change"
+        ));
+    }
+}
+
+/// A type that has had no node boots from the same configuration as the others, so it gets the labels and taints
+/// that all of them showed, and none of their amounts.
+fn shared_by_all(lessons: &Lessons, machine: &Machine) -> Observed {
+    let Some(first) = lessons.machines.values().next() else { return Observed::default() };
+    let mut shared = Observed { labels: first.labels.clone(), taints: first.taints.clone(), ..Observed::default() };
+    let others = || lessons.machines.values();
+    shared.labels.retain(|key, value| {
+        machine.labels.get(key).is_none() && others().all(|other| other.labels.get(key) == Some(value))
+    });
+    shared.taints.retain(|taint| others().all(|other| other.taints.contains(taint)));
+    shared
+}
+
+impl Draft {
+    fn stated(machine: &Machine, warnings: &mut Vec<String>) -> Self {
+        let mut draft = Self { attach_limits: machine.attach_limits.clone(), ..Self::default() };
+        machine.labels.iter().for_each(|(key, value)| draft.label(key, value, FROM_MACHINE));
+        let resources = machine.capacity.iter().map(|(name, _)| Field::Allocatable(name.into()));
+        let drivers = machine.attach_limits.keys().cloned().map(Field::AttachLimit);
+        draft.origins.extend(resources.chain(drivers).map(|field| (field, FROM_MACHINE.into())));
+        draft.node.capacity = machine.capacity.clone();
+        let mut reserved = machine.reserved.clone();
+        let mut settled: BTreeMap<&Sym, (&Sym, &str)> = BTreeMap::new();
+        for said in &machine.descriptions {
+            for (key, value) in said.labels.iter() {
+                match settled.get(key) {
+                    Some((kept, by)) if !said.authoritative && *kept != value => warnings.push(format!(
+                        "label {key} is {value:?} by {} but {kept:?} by {by}, which wins; correct or remove the tag",
+                        said.source
+                    )),
+                    Some(_) if !said.authoritative => {}
+                    _ => draft.label(key, value, &said.source),
+                }
+                if said.authoritative {
+                    settled.insert(key, (value, &said.source));
+                }
+            }
+            draft.taints_are_stated |= said.taints.is_some();
+            said.taints.iter().flatten().for_each(|taint| draft.taint(taint, &said.source));
+            for (amounts, into) in [(&said.capacity, &mut draft.node.capacity), (&said.reserved, &mut reserved)] {
+                for (name, amount) in amounts {
+                    into.set(name, *amount);
+                    draft.origins.insert(Field::Allocatable(name.clone()), said.source.clone());
+                }
+            }
+        }
+        draft.node.allocatable = draft.node.capacity.clone();
+        draft.node.allocatable.subtract(&reserved);
+        draft
+    }
+
+    fn label(&mut self, key: &Sym, value: &Sym, origin: &str) {
+        self.node.labels.set(key.clone(), value.clone());
+        self.origins.insert(Field::Label(key.clone()), origin.into());
+    }
+
+    /// A node has one taint for each key and effect; the first stated stands.
+    fn taint(&mut self, taint: &Taint, origin: &str) {
+        if !self.node.taints.iter().any(|other| other.key == taint.key && other.effect == taint.effect) {
+            self.node.taints.push(taint.clone());
+            self.origins.insert(Field::Taint(taint.clone()), origin.into());
+        }
+    }
+
+    fn learn(&mut self, observed: &Observed) {
+        for (key, value) in observed.labels.iter() {
+            if self.origins.get(&Field::Label(key.clone())).is_none_or(|origin| origin == FROM_MACHINE)
+                && self.node.labels.get(key) != Some(value)
+            {
+                self.label(key, value, FROM_NODES);
+            }
+        }
+        if !self.taints_are_stated {
+            observed.taints.iter().for_each(|taint| self.taint(taint, FROM_NODES));
+        }
+        // Zero is never stored, so a resource that is stated and not yet reported keeps its stated amount.
+        for (name, amount) in observed.allocatable.iter() {
+            self.node.allocatable.set(name, amount);
+            self.node.capacity.set(name, observed.capacity.get(name).max(amount));
+            self.origins.insert(Field::Allocatable(name.into()), FROM_NODES.into());
+        }
+        for (driver, limit) in &observed.attach_limits {
+            self.attach_limits.insert(driver.clone(), *limit);
+            self.origins.insert(Field::AttachLimit(driver.clone()), FROM_NODES.into());
+        }
+    }
+
+    /// A group of several instance types can promise only what all of them have.
+    fn narrow_to(&mut self, other: Self) {
+        for (name, amount) in self.node.allocatable.iter() {
+            let field = Field::Allocatable(name.into());
+            if let Some(origin) = other.origins.get(&field).filter(|_| other.node.allocatable.get(name) < amount) {
+                self.origins.insert(field, origin.clone());
+            }
+        }
+        self.node.capacity.lower_to(&other.node.capacity);
+        self.node.allocatable.lower_to(&other.node.allocatable);
+        self.node.labels.retain(|key, value| other.node.labels.get(key) == Some(value));
+        for taint in &other.node.taints {
+            self.taint(taint, other.origins.get(&Field::Taint(taint.clone())).map_or(FROM_NODES, String::as_str));
+        }
+        for (driver, limit) in other.attach_limits {
+            self.attach_limits.entry(driver).and_modify(|own| *own = limit.min(*own)).or_insert(limit);
+        }
+    }
+}
+
+impl Serialize for Template {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let node = self.node();
+        let object = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": node.name, "labels": node.labels},
+            "spec": {"taints": node.taints},
+            "status": {"capacity": node.capacity, "allocatable": node.allocatable},
+        });
+        object.serialize(serializer)
+    }
+}

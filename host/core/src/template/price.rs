@@ -1,0 +1,30 @@
+//! The hourly price of one node of a group.
+
+use crate::{
+    model::{Group, PRICE_TAG, Resources},
+    policy::Price,
+};
+
+// Near the large clouds' on-demand list prices in dollars. Only ratios between groups matter.
+const PER_CORE: f64 = 0.034;
+const PER_GIB: f64 = 0.004;
+const PER_GPU: f64 = 0.7;
+
+/// The group's tag, else the provider's figure, else an estimate from `capacity`.
+pub(crate) fn price_of(group: &Group, capacity: &Resources, mut warn: impl FnMut(String)) -> Price {
+    let is_price = |price: &f64| price.is_finite() && *price >= 0.0;
+    let tagged = group.tags.get(PRICE_TAG).and_then(|text| {
+        let price = text.trim().parse().ok().filter(is_price);
+        if price.is_none() {
+            warn(format!("tag {PRICE_TAG} is ignored: {text:?} is not a price; write a plain number such as 0.192"));
+        }
+        price
+    });
+    match tagged.or(group.price_per_hour.filter(is_price)) {
+        Some(per_hour) => Price { per_hour, is_estimate: false },
+        None => {
+            let (cores, gib) = (capacity.cpu() as f64 / 1e3, capacity.memory() as f64 / f64::from(1 << 30));
+            Price { per_hour: cores * PER_CORE + gib * PER_GIB + capacity.gpus() as f64 * PER_GPU, is_estimate: true }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Places pods with the default scheduler's filters and its main scores, so that the simulation does not get the
+//! tight packing that the planner assumes.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use concertina_core::{
+    model::{Cluster, Pod, Sym},
+    sched::{ClassId, Classes, NodeId, World as Simulation},
+};
+
+use crate::world::World;
+
+/// The cluster as the scheduler sees it, without `left_out`, and the class of each of `wanted`.
+fn load<'c>(cluster: &'c Cluster, wanted: &[&'c Pod], left_out: &str) -> (Simulation<'c>, Vec<ClassId>) {
+    let mut classes = Classes::new(cluster);
+    let bound = cluster
+        .pods
+        .values()
+        .filter(|pod| &*pod.key != left_out)
+        .filter_map(|pod| Some((pod.node.as_ref()?, classes.of_pod(pod))));
+    let bound: Vec<_> = bound.collect();
+    let wanted = wanted.iter().map(|pod| classes.of_pod(pod)).collect();
+    let mut simulation = Simulation::new(classes);
+    let nodes = cluster
+        .nodes
+        .values()
+        .map(|node| (&node.name, simulation.add_node(node, cluster.attach_limits.get(&*node.name).map(|l| &**l))));
+    let nodes: std::collections::HashMap<&Sym, NodeId> = nodes.collect();
+    bound
+        .into_iter()
+        .filter_map(|(node, class)| Some((class, *nodes.get(node)?)))
+        .for_each(|(class, node)| simulation.place(class, node, 1));
+    (simulation, wanted)
+}
+
+/// Least allocated and balanced allocation weigh 1 each, node affinity 2 and soft taints 3.
+fn score(simulation: &Simulation, class: ClassId, id: NodeId) -> f64 {
+    let (shape, node, free) = (simulation.shape(class), simulation.node(id), simulation.free_cpu_and_memory(id));
+    let left = |free: i64, wanted: i64, has: i64| ((free as f64 - wanted as f64) / has.max(1) as f64).max(0.0);
+    let cpu = left(free[0], shape.requests.cpu(), node.allocatable.cpu());
+    let memory = left(free[1], shape.requests.memory(), node.allocatable.memory());
+    let (untainted, liked) = shape.liking(node);
+    let all_liking: i64 = shape.preferred_nodes.iter().map(|(weight, _)| i64::from(*weight)).sum();
+    (cpu + memory) / 2.0
+        + (1.0 - (cpu - memory).abs() / 2.0)
+        + 2.0 * liked as f64 / all_liking.max(1) as f64
+        + 3.0 * f64::from(untainted)
+}
+
+impl World<'_> {
+    /// Whether some pod has newly become unschedulable.
+    pub(crate) fn schedule(&mut self) -> bool {
+        if !std::mem::take(&mut self.must_schedule) {
+            return false;
+        }
+        let mut pending: Vec<&Pod> =
+            self.cluster.pods.values().map(|pod| &**pod).filter(|pod| pod.is_unplaced()).collect();
+        if pending.is_empty() {
+            return false;
+        }
+        pending.sort_by_key(|pod| (Reverse(pod.shape.priority), pod.created));
+        let (mut simulation, classes) = load(&self.cluster, &pending, "");
+        let mut decisions: Vec<(Arc<str>, Option<Sym>)> = Vec::new();
+        let mut last_refused = None;
+        for (pod, class) in pending.into_iter().zip(classes) {
+            let nodes = 0..if last_refused == Some(class) { 0 } else { simulation.node_count() };
+            let scored = nodes
+                .filter(|node| simulation.check(class, *node).is_ok())
+                .map(|node| (score(&simulation, class, node), node));
+            let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| node);
+            best.into_iter().for_each(|node| simulation.place(class, node, 1));
+            last_refused = best.is_none().then_some(class);
+            if best.is_some() || !pod.unschedulable {
+                decisions.push((pod.key.clone(), best.map(|node| simulation.node(node).name.clone())));
+            }
+        }
+        let has_refused = decisions.iter().any(|(_, node)| node.is_none());
+        for (key, node) in decisions {
+            match node {
+                Some(node) => self.bind(&key, node),
+                None => self.change_pod(&key, |pod| pod.unschedulable = true),
+            }
+        }
+        has_refused
+    }
+
+    pub(crate) fn has_place_for(&self, pod: &Pod) -> bool {
+        let (simulation, classes) = load(&self.cluster, &[pod], &pod.key);
+        (0..simulation.node_count()).any(|node| {
+            Some(&simulation.node(node).name) != pod.node.as_ref() && simulation.check(classes[0], node).is_ok()
+        })
+    }
+}

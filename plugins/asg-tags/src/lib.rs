@@ -1,0 +1,73 @@
+//! Describes a node from the tags of its Auto Scaling group.
+
+use concertina_sdk::{Description, Group, Machine, NoSettings, TemplateSource};
+
+const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
+const KOPS_GROUP: &str = "kops.k8s.io/instancegroup";
+
+struct AsgTags;
+
+impl TemplateSource for AsgTags {
+    type Settings = NoSettings;
+
+    fn describe(_: &NoSettings, group: &Group, machine: &Machine) -> Result<Option<Description>, String> {
+        let mut description = Description::claimed();
+        if let Some(name) = group.tags.get(KOPS_GROUP) {
+            description = kops_defaults(machine).label(KOPS_GROUP, name);
+        }
+        for (tag, value) in &group.tags {
+            let Some(rest) = tag.strip_prefix(PREFIX) else { continue };
+            let (section, key) = rest
+                .split_once('/')
+                .filter(|(_, key)| !key.is_empty())
+                .ok_or_else(|| format!("tag {tag} names no key; write it like {PREFIX}label/team"))?;
+            description = description.template_tag(section, key, value).map_err(|why| format!("tag {tag}: {why}"))?;
+        }
+        Ok(Some(description).filter(|description| *description != Description::claimed()))
+    }
+}
+
+/// kops reserves nothing but the eviction thresholds.
+fn kops_defaults(machine: &Machine) -> Description {
+    let mut description = Description::claimed();
+    let reserved = [("cpu", 0), ("memory", 100 << 20), ("ephemeral-storage", machine.amount("ephemeral-storage") / 10)];
+    description.reserved.extend(reserved.map(|(name, amount)| (name.into(), amount)));
+    description.capacity.insert("pods".into(), 110);
+    description
+}
+
+concertina_sdk::export_template_source!(AsgTags);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(tags: &[(&str, &str)]) -> Result<Option<Description>, String> {
+        let group =
+            tags.iter().fold(Group::new("g"), |group, (key, value)| group.with_tag(&format!("{PREFIX}{key}"), value));
+        AsgTags::describe(&NoSettings, &group, &Machine::default())
+    }
+
+    #[test]
+    fn keys_may_hold_slashes_and_values_may_be_empty() {
+        let found =
+            describe(&[("label/a.io/b", ""), ("taint/a.io/c", ":NoExecute"), ("resources/cpu", "3")]).unwrap().unwrap();
+        assert_eq!(found.labels["a.io/b"], "");
+        assert_eq!(found.taints, Some(vec!["a.io/c:NoExecute".parse().unwrap()]));
+        assert_eq!((found.capacity["cpu"], found.reserved["cpu"]), (3000, 0));
+    }
+
+    #[test]
+    fn a_malformed_tag_is_named() {
+        for (key, value) in
+            [("taint/gpu", "NoSchedule"), ("taint/gpu", "x:Never"), ("resources/memory", "lots"), ("label/", "x")]
+        {
+            assert!(describe(&[(key, value)]).unwrap_err().contains(key), "{key}={value}");
+        }
+    }
+
+    #[test]
+    fn a_group_without_such_tags_is_not_mine() {
+        assert_eq!(describe(&[]), Ok(None));
+    }
+}

@@ -1,0 +1,145 @@
+//! A MachineDeployment as a node group, by the annotations that Cluster Autoscaler reads.
+
+use std::collections::BTreeSet;
+
+use concertina_sdk::{CloudError, Description, ErrorKind, Labels, Machine, Value, host::parse_quantity, provider::*};
+
+pub const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
+const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io/";
+const OPTIONS: &str = "cluster.x-k8s.io/autoscaling-options-";
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn replicas(object: &Value) -> u32 {
+    object["spec"]["replicas"].as_u64().unwrap_or(0) as u32
+}
+
+pub fn node_group(deployment: &Value, all_machines: &[Value], discovery: &[String]) -> NodeGroup {
+    let (meta, template) = (&deployment["metadata"], &deployment["spec"]["template"]["spec"]);
+    let id = format!("{}/{}", text(&meta["namespace"]), text(&meta["name"]));
+    let mut group = NodeGroup::new(&id, &id, replicas(deployment));
+    group.aliases = vec![text(&meta["name"]).into(), format!("MachineDeployment/{id}")];
+    let annotations = meta["annotations"].as_object().into_iter().flatten();
+    group.tags.extend(
+        annotations.filter(|(key, _)| !key.contains("revision")).map(|(key, value)| (key.clone(), text(value).into())),
+    );
+    group.read_bounds(
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size",
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
+    );
+    group.discovered =
+        discovery.iter().filter_map(|flag| flag.strip_prefix("clusterapi:")).any(|wanted| matches(deployment, wanted));
+    group.launch_config = format!("{} {}", text(&template["infrastructureRef"]["name"]), text(&template["version"]));
+
+    // The annotations state its size, or real nodes teach it.
+    let mut machine = Machine::new(text(&template["infrastructureRef"]["name"]), "amd64", 0, 0);
+    machine.labels.remove("node.kubernetes.io/instance-type");
+    group.machines.push(machine);
+    if group.size == 0 && group.bounds.is_some() && !group.tags.contains_key(&format!("{CAPACITY}cpu")) {
+        group.warnings.push(format!(
+            "to grow from zero before it has had a node, annotate it {CAPACITY}cpu and {CAPACITY}memory"
+        ));
+    }
+    let is_own = |machine: &&Value| {
+        machine["metadata"]["namespace"] == meta["namespace"]
+            && machine["metadata"]["labels"][DEPLOYMENT_LABEL] == meta["name"]
+    };
+    let machines: Vec<&Value> = all_machines.iter().filter(is_own).collect();
+    group.instances = machines.iter().map(|machine| instance(machine)).collect();
+
+    let mut sets = BTreeSet::new();
+    sets.extend(machines.iter().map(|machine| text(&machine["metadata"]["labels"]["cluster.x-k8s.io/set-name"])));
+    if deployment["spec"]["paused"] == true
+        || group.tags.contains_key("cluster.x-k8s.io/paused")
+        || !meta["deletionTimestamp"].is_null()
+    {
+        group.frozen = Some("it is paused or being deleted".into());
+    } else if sets.len() > 1 {
+        group.frozen = Some("it is rolling out new Machines".into());
+    }
+    group
+}
+
+/// `namespace=…`, `clusterName=…` and labels, parted by commas.
+fn matches(deployment: &Value, wanted: &str) -> bool {
+    wanted.split(',').filter(|pair| !pair.is_empty()).all(|pair| match pair.split_once('=').unwrap_or((pair, "")) {
+        ("namespace", value) => deployment["metadata"]["namespace"] == value,
+        ("clusterName", value) => deployment["spec"]["clusterName"] == value,
+        (label, value) => deployment["metadata"]["labels"][label] == value,
+    })
+}
+
+/// Why a Machine that has never had a node failed.
+pub fn failure(machine: &Value) -> Option<CloudError> {
+    let status = &machine["status"];
+    let details = if status["deprecated"]["v1beta1"].is_object() { &status["deprecated"]["v1beta1"] } else { status };
+    let (reason, message) = (text(&details["failureReason"]), text(&details["failureMessage"]));
+    let kind = if reason == "InsufficientResources" { ErrorKind::NoCapacity } else { ErrorKind::Invalid };
+    (status["nodeRef"].is_null() && (status["phase"] == "Failed" || !message.is_empty()))
+        .then(|| CloudError::new(kind, format!("{reason}: {message}")))
+}
+
+fn instance(machine: &Value) -> Instance {
+    let provider_id = text(&machine["spec"]["providerID"]);
+    let state = match provider_id {
+        _ if !machine["metadata"]["deletionTimestamp"].is_null() => InstanceState::Terminating,
+        "" => InstanceState::Starting,
+        _ => InstanceState::Running,
+    };
+    let mut instance = Instance::new(text(&machine["metadata"]["name"]), provider_id, state);
+    instance.error = failure(machine);
+    instance
+}
+
+pub fn describe(annotations: &Labels) -> Result<Description, String> {
+    let stated = |name: &str| annotations.get(&format!("{CAPACITY}{name}")).map(|value| value.trim());
+    let list = |name: &str| {
+        stated(name).into_iter().flat_map(|list| list.split(',')).map(str::trim).filter(|item| !item.is_empty())
+    };
+    let wrong = |name: &'static str| move |why: String| format!("annotation {CAPACITY}{name}: {why}");
+    let mut node = Description::claimed();
+    let gpu = stated("gpu-type").unwrap_or("nvidia.com/gpu");
+    for (name, resource) in [
+        ("cpu", "cpu"),
+        ("memory", "memory"),
+        ("ephemeral-disk", "ephemeral-storage"),
+        ("maxPods", "pods"),
+        ("gpu-count", gpu),
+    ] {
+        if let Some(amount) = stated(name) {
+            node = node.resource(resource, parse_quantity(resource, amount).map_err(wrong(name))?);
+        }
+    }
+    for label in list("labels") {
+        let (key, value) =
+            label.split_once('=').ok_or_else(|| wrong("labels")(format!("write {label:?} as KEY=VALUE")))?;
+        node = node.label(key, value);
+    }
+    for taint in list("taints") {
+        node = node.taint(taint.parse().map_err(wrong("taints"))?);
+    }
+    node.options
+        .extend(annotations.iter().filter_map(|(key, value)| Some((key.strip_prefix(OPTIONS)?.into(), value.clone()))));
+    Ok(node)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn annotations_describe_a_node_and_a_wrong_one_is_named() {
+        let annotated = |pairs: &[(&str, &str)]| {
+            describe(&pairs.iter().map(|(key, value)| (format!("{CAPACITY}{key}"), value.to_string())).collect())
+        };
+        let node = annotated(&[("cpu", "4"), ("gpu-count", "2"), ("labels", "a=b, c=d"), ("taints", "k=v:NoSchedule")])
+            .unwrap();
+        assert_eq!(
+            (node.capacity["cpu"], node.capacity["nvidia.com/gpu"], node.labels.len(), node.taints.unwrap().len()),
+            (4000, 2, 2, 1)
+        );
+        assert!(annotated(&[("memory", "lots")]).unwrap_err().contains("kubernetes.io/memory"));
+    }
+}

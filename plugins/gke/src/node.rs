@@ -1,0 +1,168 @@
+//! What a pool's node looks like: GKE's reservations, and the labels and taints that it adds.
+
+use concertina_sdk::{Description, Effect, Machine, Taint, Value, json};
+
+use crate::{items, number, text};
+
+pub const DOCUMENT: &str = "gke-pool";
+pub const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
+const MIB: i64 = 1 << 20;
+const GIB: i64 = 1 << 30;
+
+fn accelerator(pool: &Value) -> &Value {
+    &pool["config"]["accelerators"][0]
+}
+
+/// Only the fields that are used, since a pool's metadata can hold start-up scripts.
+pub fn document(cluster: &Value, pool: &Value) -> Value {
+    let used = ["labels", "taints", "spot", "preemptible", "accelerators", "imageType", "diskType", "taintConfig"];
+    let config: Value = used.into_iter().map(|field| (field, pool["config"][field].clone())).collect();
+    let has_plain_pool = items(&cluster["nodePools"]).iter().any(|other| accelerator(other).is_null());
+    json!({"name": pool["name"], "config": config, "clusterHasPoolWithoutGpus": has_plain_pool})
+}
+
+/// The sum over tiers of a size and a share in ten-thousandths; the last tier has no end.
+fn tiered(mut amount: i64, tiers: &[(i64, i64)]) -> i64 {
+    let parts = tiers.iter().map(|(size, share)| {
+        let within = amount.min(*size);
+        amount -= within;
+        within * share
+    });
+    (parts.sum::<i64>() + 9999) / 10_000
+}
+
+pub fn machine(machine_type: &Value, cluster: &Value, pool: &Value) -> Machine {
+    let (name, config) = (text(&machine_type["name"]), &pool["config"]);
+    let (cpu, mib, is_shared) = (
+        number(&machine_type["guestCpus"]) * 1000,
+        number(&machine_type["memoryMb"]),
+        machine_type["isSharedCpu"] == true,
+    );
+    let family = name.split('-').next().unwrap_or_default();
+    let is_arm = machine_type["architecture"] == "ARM64" || ["t2a", "c4a", "n4a"].contains(&family);
+    // The kernel's share, fitted to stay just under what real nodes report.
+    let mut machine =
+        Machine::new(name, if is_arm { "arm64" } else { "amd64" }, cpu, (mib - 140 - mib * 175 / 10_000).max(0) * MIB);
+    machine.labels.insert("cloud.google.com/machine-family".into(), family.into());
+
+    let stated = [&pool["maxPodsConstraint"], &cluster["defaultMaxPodsConstraint"]]
+        .map(|constraint| number(&constraint["maxPodsPerNode"]));
+    let disk_gib = Some(number(&config["diskSizeGb"])).filter(|size| *size > 0).unwrap_or(100);
+    let disk = (disk_gib * 1024 * 984 / 1000 - 4300).max(0) * MIB;
+    let sharing = number(&accelerator(pool)["gpuSharingConfig"]["maxSharedClientsPerGpu"]).clamp(1, 1000);
+    let gpus = number(&accelerator(pool)["acceleratorCount"])
+        .max(number(&machine_type["accelerators"][0]["guestAcceleratorCount"]));
+    let capacity = [
+        ("pods", stated.into_iter().find(|pods| *pods > 0).unwrap_or(110)),
+        ("ephemeral-storage", disk),
+        ("nvidia.com/gpu", gpus * sharing),
+    ];
+    machine.capacity.extend(capacity.map(|(name, amount)| (name.into(), amount)));
+
+    let memory_tiers = [(4096, 2500), (4096, 2000), (8192, 1000), (112 * 1024, 600), (i64::MAX, 200)];
+    let reserved = [
+        (
+            "cpu",
+            if is_shared && family == "e2" {
+                1060
+            } else {
+                tiered(cpu, &[(1000, 600), (1000, 100), (2000, 50), (i64::MAX, 25)])
+            },
+        ),
+        ("memory", (tiered(mib, &memory_tiers).max(255) + 100) * MIB),
+        ("ephemeral-storage", (disk_gib / 2).min(disk_gib * 35 / 100 + 6).min(100) * GIB + disk / 10),
+    ];
+    machine.reserved.extend(reserved.map(|(name, amount)| (name.into(), amount)));
+    // Families with Hyperdisk attach fewer, by their size. Real nodes correct these least figures.
+    let disks = match family {
+        "c4d" => 3,
+        "c4" | "c4a" => 7,
+        _ if is_shared || family == "n4" => 15,
+        _ => 127,
+    };
+    machine.attach_limits.insert("pd.csi.storage.gke.io".into(), disks);
+    machine
+}
+
+pub fn describe(pool: &Value, machine: &Machine) -> Result<Description, String> {
+    let (config, image) = (&pool["config"], text(&pool["config"]["imageType"]).to_lowercase());
+    let (is_spot, is_preemptible) = (config["spot"] == true, config["preemptible"] == true);
+    let added = [
+        ("gke-spot", if is_spot { "true" } else { "" }),
+        ("gke-preemptible", if is_preemptible { "true" } else { "" }),
+        (
+            "gke-provisioning",
+            if is_spot {
+                "spot"
+            } else if is_preemptible {
+                "preemptible"
+            } else {
+                "standard"
+            },
+        ),
+        ("gke-accelerator", text(&accelerator(pool)["acceleratorType"])),
+        ("gke-boot-disk", text(&config["diskType"])),
+        ("gke-container-runtime", "containerd"),
+        ("gke-os-distribution", image.trim_end_matches("_containerd")),
+    ];
+    let mut node = Description::authoritative().label(POOL_LABEL, text(&pool["name"]));
+    node.labels.extend(
+        added
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(key, value)| (format!("cloud.google.com/{key}"), value.into())),
+    );
+    node.labels.extend(
+        config["labels"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value).into())),
+    );
+    for taint in items(&config["taints"]) {
+        let (key, effect) = (text(&taint["key"]), text(&taint["effect"]));
+        node = node.taint(Taint::new(
+            key,
+            text(&taint["value"]),
+            Effect::parse(effect).ok_or_else(|| format!("taint {key} has the effect {effect:?}"))?,
+        ));
+    }
+    if machine.amount("nvidia.com/gpu") > 0 && pool["clusterHasPoolWithoutGpus"] == true {
+        node = node.taint(Taint::new("nvidia.com/gpu", "present", Effect::NoSchedule));
+    }
+    if machine.labels.get("kubernetes.io/arch").is_some_and(|arch| arch == "arm64")
+        && config["taintConfig"]["architectureTaintBehavior"] != "NONE"
+    {
+        node = node.taint(Taint::new("kubernetes.io/arch", "arm64", Effect::NoSchedule));
+    }
+    if image.starts_with("windows") {
+        node = node.label("kubernetes.io/os", "windows").taint(Taint::new(
+            "node.kubernetes.io/os",
+            "windows",
+            Effect::NoSchedule,
+        ));
+    }
+    Ok(node)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn taints(name: &str, config: Value) -> Vec<String> {
+        let pool = json!({"name": "p", "config": config});
+        let cluster = json!({"nodePools": [pool, {"name": "plain"}]});
+        let machine = machine(&json!({"name": name, "guestCpus": 4, "memoryMb": 16384}), &cluster, &pool);
+        describe(&document(&cluster, &pool), &machine)
+            .unwrap()
+            .taints
+            .unwrap()
+            .into_iter()
+            .map(|taint| taint.key)
+            .collect()
+    }
+
+    #[test]
+    fn gke_taints_gpu_and_arm_nodes_itself_and_spot_nodes_not() {
+        assert_eq!(taints("n1-standard-4", json!({"accelerators": [{"acceleratorCount": "1"}]})), ["nvidia.com/gpu"]);
+        assert_eq!(taints("t2a-standard-4", json!({})), ["kubernetes.io/arch"]);
+        assert!(taints("t2a-standard-4", json!({"taintConfig": {"architectureTaintBehavior": "NONE"}})).is_empty());
+        assert!(taints("n2-standard-4", json!({"spot": true})).is_empty());
+    }
+}

@@ -1,0 +1,192 @@
+//! The machines of a stand-in cloud. Each cloud's server is a view of this, and the kubelet makes nodes from it.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+/// Every machine has 4 cores and 16 GiB.
+#[derive(Clone, Default)]
+pub struct Pool {
+    pub name: String,
+    /// Letters, such as `a`.
+    pub zones: Vec<char>,
+    pub min: u32,
+    pub max: u32,
+    pub size: u32,
+    pub gpus: u32,
+    pub labels: Vec<(String, String)>,
+    /// Keys of taints with the value `true` and the effect `NoSchedule`.
+    pub taints: Vec<String>,
+    /// On AWS: an EKS managed node group, and not a group with template tags.
+    pub managed: bool,
+    pub out_of_stock: bool,
+    /// Its instances never become nodes.
+    pub is_dud: bool,
+    /// Its nodes lack the labels that the cloud states.
+    pub drops_labels: bool,
+    pub failed_at: Option<Timestamp>,
+    pub machines: Vec<Machine>,
+}
+
+#[derive(Clone)]
+pub struct Machine {
+    pub id: String,
+    pub zone: char,
+    pub launched: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Throttle,
+    Fail,
+    /// A change takes effect, and its answer never comes.
+    Hang,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub pools: Vec<Pool>,
+    pub boot_time: Duration,
+    pub fault: Option<Fault>,
+    /// Calls that met the fault.
+    pub faulted: u32,
+    /// The only bearer token that is accepted.
+    pub token: String,
+    pub launched: u32,
+    /// Each change that the autoscaler made, such as `resize gpu 1` or `delete gpu`, and when.
+    pub changes: Vec<(String, Instant)>,
+    /// Each request's action or path.
+    pub requests: Vec<String>,
+    /// What must never happen, such as a machine deleted with pods on it.
+    pub violations: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Fleet(Arc<Mutex<State>>);
+
+impl Pool {
+    /// At zero in zone `a`, with the label `pool`.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.into(), zones: vec!['a'], max: 5, ..Self::default() }.label("pool", name)
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.push((key.into(), value.into()));
+        self
+    }
+
+    pub fn taint(mut self, key: &str) -> Self {
+        self.taints.push(key.into());
+        self
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    pub fn label_map(&self) -> Value {
+        self.labels.iter().cloned().collect()
+    }
+
+    pub fn taint_list(&self, effect: &str) -> Value {
+        self.taints.iter().map(|key| json!({"key": key, "value": "true", "effect": effect})).collect()
+    }
+
+    pub fn unfilled(&self) -> u32 {
+        self.size.saturating_sub(self.machines.len() as u32)
+    }
+}
+
+impl Fleet {
+    pub fn new(pools: Vec<Pool>) -> Self {
+        let fleet = Self(Arc::new(Mutex::new(State {
+            pools,
+            boot_time: Duration::from_secs(1),
+            token: "first-token".into(),
+            ..State::default()
+        })));
+        fleet.lock().reconcile();
+        fleet
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn pool(&self, name: &str) -> Pool {
+        self.lock().pool(name).unwrap().clone()
+    }
+
+    /// A change by someone other than the autoscaler.
+    pub fn change(&self, name: &str, change: impl FnOnce(&mut Pool)) {
+        let mut state = self.lock();
+        change(state.pool(name).unwrap());
+        state.reconcile();
+    }
+
+    pub fn changes(&self) -> Vec<String> {
+        self.lock().changes.iter().map(|(change, _)| change.clone()).collect()
+    }
+}
+
+impl State {
+    pub fn pool(&mut self, name: &str) -> Option<&mut Pool> {
+        self.pools.iter_mut().find(|pool| pool.name == name)
+    }
+
+    /// A new machine goes to the zone with the fewest; of equal zones, the last.
+    fn reconcile(&mut self) {
+        for pool in &mut self.pools {
+            pool.machines.truncate(pool.size as usize);
+            if pool.out_of_stock && pool.unfilled() > 0 {
+                pool.failed_at = Some(Timestamp::now());
+                continue;
+            }
+            for _ in 0..pool.unfilled() {
+                let zone = *pool
+                    .zones
+                    .iter()
+                    .rev()
+                    .min_by_key(|zone| pool.machines.iter().filter(|machine| machine.zone == **zone).count())
+                    .unwrap();
+                self.launched += 1;
+                pool.failed_at = None;
+                pool.machines.push(Machine { id: format!("i-{:08x}", self.launched), zone, launched: Instant::now() });
+            }
+        }
+    }
+
+    pub fn resize(&mut self, name: &str, size: u32) {
+        let pool = self.pool(name).unwrap();
+        pool.size = size;
+        if (size as usize) < pool.machines.len() {
+            self.violations.push(format!("{name} was lowered to {size}, which lets the cloud pick a victim"));
+        }
+        self.changes.push((format!("resize {name} {size}"), Instant::now()));
+        self.reconcile();
+    }
+
+    /// Whether the machine existed.
+    pub fn delete(&mut self, id: &str) -> bool {
+        let Some(pool) = self.pools.iter_mut().find(|pool| pool.machines.iter().any(|machine| machine.id == id)) else {
+            return false;
+        };
+        pool.machines.retain(|machine| machine.id != id);
+        pool.size -= 1;
+        self.changes.push((format!("delete {}", pool.name), Instant::now()));
+        true
+    }
+
+    /// Notes a request, and returns the fault that it meets.
+    pub fn admit(&mut self, request: &str, is_change: bool) -> Option<Fault> {
+        self.requests.push(request.into());
+        let fault = self.fault.filter(|fault| is_change || *fault != Fault::Hang);
+        self.faulted += u32::from(fault.is_some());
+        fault
+    }
+}

@@ -1,0 +1,98 @@
+//! Stands in for every kubelet and for the cloud controller: machines become Nodes, and bound pods run and stop.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    clouds::Kind,
+    control_plane::Kube,
+    fleet::{Fleet, Machine, Pool},
+    objects::{FINISH, STOPS_SLOWLY, name_of, path_of},
+    process::Repeater,
+};
+
+pub fn start(kube: Kube, fleet: Fleet, cloud: Kind) -> Repeater {
+    // A call may fail while the API server restarts, and the next step makes up for it.
+    Repeater::start(move || drop(step(&kube, &fleet, cloud)))
+}
+
+fn step(kube: &Kube, fleet: &Fleet, cloud: Kind) -> Result<(), String> {
+    let (pools, boot_time) = {
+        let state = fleet.lock();
+        (state.pools.clone(), state.boot_time)
+    };
+    let (nodes, pods) = (kube.try_list("/api/v1/nodes")?, kube.try_list("/api/v1/pods")?);
+    let mut alive = BTreeSet::new();
+    for (pool, machine) in pools.iter().flat_map(|pool| pool.machines.iter().map(move |machine| (pool, machine))) {
+        let node = node(pool, machine, cloud);
+        if !pool.is_dud
+            && machine.launched.elapsed() >= boot_time
+            && nodes.iter().all(|known| name_of(known) != name_of(&node))
+        {
+            kube.try_create(&node)?;
+        }
+        alive.insert(name_of(&node).to_owned());
+    }
+    for pod in &pods {
+        let Some(node) = pod["spec"]["nodeName"].as_str() else { continue };
+        let is_daemon = pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
+        if !alive.contains(node)
+            && pod["metadata"]["deletionTimestamp"].is_null()
+            && pod["status"]["phase"] != "Succeeded"
+            && !is_daemon
+        {
+            fleet.lock().violations.push(format!("node {node} was deleted with pod {} on it", name_of(pod)));
+        }
+        drop(run_pod(kube, pod, alive.contains(node)));
+    }
+    for node in nodes.iter().filter(|node| !alive.contains(name_of(node))) {
+        kube.call("DELETE", &format!("/api/v1/nodes/{}", name_of(node)), &Value::Null)?;
+    }
+    Ok(())
+}
+
+fn run_pod(kube: &Kube, pod: &Value, has_node: bool) -> Result<Value, String> {
+    let (meta, phase) = (&pod["metadata"], &pod["status"]["phase"]);
+    let set_status = |phase: &str, ready: &str| {
+        let condition =
+            json!({"type": "Ready", "status": ready, "lastTransitionTime": format!("{:.0}", Timestamp::now())});
+        kube.call(
+            "PATCH",
+            &format!("{}/status", path_of(pod)),
+            &json!({"metadata": {"uid": meta["uid"]}, "status": {"phase": phase, "conditions": [condition]}}),
+        )
+    };
+    let deadline = meta["deletionTimestamp"].as_str().map(|time| time.parse::<Timestamp>().unwrap());
+    let has_stopped =
+        deadline.is_some_and(|deadline| meta["annotations"][STOPS_SLOWLY].is_null() || Timestamp::now() >= deadline);
+    if has_stopped || !has_node {
+        kube.call("DELETE", &path_of(pod), &json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}))
+    } else if phase == "Pending" {
+        set_status("Running", "True")
+    } else if phase == "Running" && !meta["annotations"][FINISH].is_null() {
+        set_status("Succeeded", "False")
+    } else {
+        Ok(Value::Null)
+    }
+}
+
+fn node(pool: &Pool, machine: &Machine, cloud: Kind) -> Value {
+    let (name, (provider_id, mut labels)) = (format!("{}-{}", pool.name, machine.id), cloud.identity(pool, machine));
+    let standard =
+        [("kubernetes.io/hostname", name.as_str()), ("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+    let own = pool.labels.iter().filter(|_| !pool.drops_labels).map(|(key, value)| (key.as_str(), value.as_str()));
+    standard.into_iter().chain(own).for_each(|(key, value)| labels[key] = value.into());
+    let amounts = |cpu: &str, memory: &str| json!({"cpu": cpu, "memory": memory, "pods": "58", "nvidia.com/gpu": pool.gpus.to_string()});
+    // A node with a wrong label is dated past the minute that it would get to correct it.
+    let age = Duration::from_secs(if pool.drops_labels { 120 } else { 0 });
+    let ready =
+        json!({"type": "Ready", "status": "True", "lastTransitionTime": format!("{:.0}", Timestamp::now() - age)});
+    json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": provider_id, "taints": pool.taint_list("NoSchedule")},
+        "status": {"capacity": amounts("4", "15600Mi"), "allocatable": amounts("3920m", "14600Mi"), "conditions": [ready]},
+    })
+}

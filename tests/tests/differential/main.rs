@@ -1,0 +1,161 @@
+//! Asks our simulation and the real kube-scheduler whether each pod fits each node of random clusters.
+//!
+//! The scheduler is given an extender, which it calls with the nodes that passed all of its own filters. The extender
+//! notes them and refuses them all, so nothing is bound and every pod meets the same cluster. `CONCERTINA_ROUNDS` sets
+//! the number of clusters, each with 10,000 pairs.
+
+mod generate;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex},
+};
+
+use concertina_cluster::ObjectReader;
+use concertina_core::{
+    model::{Cluster, Phase},
+    sched::{Classes, Filter, World},
+};
+use concertina_tests::{
+    control_plane::ControlPlane,
+    http::{Reply, Server},
+    objects::{condition, name_of, path_of},
+    process::wait,
+};
+use serde_json::{Value, json};
+
+/// The nodes that take each pod, by the pod's name.
+type Feasible = BTreeMap<String, BTreeSet<String>>;
+
+const LISTS: [(&str, &str); 7] = [
+    ("/api/v1/namespaces", "Namespace"),
+    ("/api/v1/pods", "Pod"),
+    ("/api/v1/nodes", "Node"),
+    ("/api/v1/persistentvolumeclaims", "PersistentVolumeClaim"),
+    ("/api/v1/persistentvolumes", "PersistentVolume"),
+    ("/apis/storage.k8s.io/v1/storageclasses", "StorageClass"),
+    ("/apis/storage.k8s.io/v1/csinodes", "CSINode"),
+];
+
+#[derive(Default)]
+struct Tally {
+    fitting: usize,
+    refused: usize,
+    /// Pairs that the scheduler refuses and that we would accept if this one filter were broken.
+    caught: BTreeMap<Filter, usize>,
+    disagreements: Vec<String>,
+}
+
+#[test]
+fn the_simulation_agrees_with_the_scheduler() {
+    let rounds = std::env::var("CONCERTINA_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
+    let mut tally = Tally::default();
+    for seed in 0..rounds {
+        let plane = ControlPlane::start_bare();
+        populate(&plane, seed);
+        let mut reader = ObjectReader::default();
+        for (path, kind) in LISTS {
+            plane.kube.list(path).iter().for_each(|object| reader.add(&object.to_string(), Some(kind)).unwrap());
+        }
+        compare(&reader.cluster, &ask_the_scheduler(&plane), seed, &mut tally);
+    }
+    let Tally { fitting, refused, caught, disagreements } = tally;
+    println!("{fitting} pairs fit and {refused} do not; sole causes: {caught:?}");
+    assert!(
+        disagreements.is_empty(),
+        "{} disagreements, such as:\n{}",
+        disagreements.len(),
+        disagreements[..disagreements.len().min(4)].join("\n")
+    );
+    assert!(fitting.min(refused) * 5 > fitting + refused, "one answer is rare");
+    for filter in Filter::ALL {
+        assert!(caught.contains_key(&filter), "breaking {filter:?} would go unnoticed");
+    }
+}
+
+fn populate(plane: &ControlPlane, seed: u64) {
+    for mut object in generate::cluster(seed) {
+        let status = if object["kind"] == "Node" { Value::Null } else { object["status"].take() };
+        let created = plane.kube.create(object);
+        let path = if created["kind"] == "Pod" {
+            path_of(&created)
+        } else {
+            format!("/api/v1/persistentvolumes/{}", name_of(&created))
+        };
+        if !status.is_null() {
+            plane.kube.patch(&format!("{path}/status"), json!({"status": status}));
+        }
+        if created["metadata"]["annotations"][generate::TERMINATING].is_string() {
+            plane.kube.call("DELETE", &path, &json!({"gracePeriodSeconds": 3600})).unwrap();
+        }
+    }
+}
+
+fn ask_the_scheduler(plane: &ControlPlane) -> Feasible {
+    let feasible = Arc::new(Mutex::new(Feasible::new()));
+    let noted = feasible.clone();
+    let extender = Server::start(move |request| {
+        let asked = request.json();
+        noted
+            .lock()
+            .unwrap()
+            .insert(name_of(&asked["Pod"]).into(), serde_json::from_value(asked["NodeNames"].clone()).unwrap());
+        Reply::new(200, json!({"NodeNames": []}))
+    });
+    let config = json!({
+        "percentageOfNodesToScore": 100,
+        "profiles": [{"plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
+        "extenders": [{"urlPrefix": extender.url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "60s"}],
+    });
+    let _scheduler = plane.start_scheduler(config, 0);
+    wait("the scheduler has tried every pod", || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        plane
+            .kube
+            .list("/api/v1/pods?fieldSelector=spec.nodeName%3D")
+            .iter()
+            .all(|pod| !condition(pod, "PodScheduled").is_null())
+    });
+    feasible.lock().unwrap().clone()
+}
+
+fn compare(cluster: &Cluster, feasible: &Feasible, seed: u64, tally: &mut Tally) {
+    let mut classes = Classes::new(cluster);
+    let pods: Vec<_> = cluster
+        .pods
+        .values()
+        .filter(|pod| pod.phase != Phase::Finished)
+        .map(|pod| (pod, classes.of_pod(pod)))
+        .collect();
+    let mut world = World::new(classes);
+    for node in cluster.nodes.values() {
+        let id = world.add_node(node, cluster.attach_limits.get(&*node.name).map(|limits| &**limits));
+        pods.iter()
+            .filter(|(pod, _)| pod.node.as_ref() == Some(&node.name))
+            .for_each(|(_, class)| world.place(*class, id, 1));
+    }
+    world.settle();
+    for (pod, class) in pods.into_iter().filter(|(pod, _)| pod.node.is_none()) {
+        for id in 0..world.node_count() {
+            let node = world.node(id);
+            let theirs = feasible.get(pod.name()).is_some_and(|nodes| nodes.contains(&*node.name));
+            let refusing = world.refusing_filters(class, id);
+            // The planner goes through the indexed search, so that must agree too.
+            let ours = [
+                refusing.is_empty(),
+                world.check(class, id).is_ok(),
+                world.find(class, 0, |other| other == id).is_some(),
+            ];
+            *if theirs { &mut tally.fitting } else { &mut tally.refused } += 1;
+            if ours != [theirs; 3] {
+                tally.disagreements.push(format!(
+                    "seed {seed}: the scheduler says {theirs}, we {ours:?} {refusing:?}\n{}\n{}",
+                    json!(pod),
+                    json!(node)
+                ));
+            } else if let [only] = refusing[..] {
+                *tally.caught.entry(only).or_default() += 1;
+            }
+        }
+    }
+}

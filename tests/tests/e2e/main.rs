@@ -1,0 +1,9 @@
+//! The real binary on a real control plane, as the chart's ServiceAccount and with the chart's arguments.
+
+mod clouds;
+mod faults;
+mod install;
+mod plugins;
+mod reasons;
+mod scale_down;
+mod scale_up;
