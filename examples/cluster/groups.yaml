@@ -4,11 +4,12 @@ AutoScalingGroups:
     LaunchConfigurationName: general
     MinSize: 0
     MaxSize: 10
-    DesiredCapacity: 2
+    DesiredCapacity: 3
     AvailabilityZones: [us-east-1a]
     Instances:
       - {InstanceId: i-0a, InstanceType: m5.xlarge, AvailabilityZone: us-east-1a, LifecycleState: InService}
       - {InstanceId: i-0b, InstanceType: m5.xlarge, AvailabilityZone: us-east-1a, LifecycleState: InService}
+      - {InstanceId: i-0c, InstanceType: m5.xlarge, AvailabilityZone: us-east-1a, LifecycleState: InService}
     Tags:
       - {Key: concertina.dev/price-per-hour, Value: "0.192"}
       - {Key: k8s.io/cluster-autoscaler/node-template/label/lifecycle, Value: on-demand}

@@ -18,7 +18,7 @@ metadata: {name: db, namespace: shop}
 spec: {minAvailable: 1, selector: {matchLabels: {app: db}}}
 status: {disruptionsAllowed: 0, currentHealthy: 1, desiredHealthy: 1, expectedPods: 1}
 ---
-# A small pod, alone on its node.
+# A pod that keeps its node busy, and could run on spot.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -28,7 +28,7 @@ metadata:
   ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web, controller: true}]
 spec:
   nodeName: node-b
-  containers: [{name: main, resources: {requests: {cpu: 500m, memory: 1Gi}}}]
+  containers: [{name: main, resources: {requests: {cpu: 2500m, memory: 4Gi}}}]
 status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
 ---
 # Pending: it needs a group that is at zero.

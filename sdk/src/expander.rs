@@ -216,6 +216,15 @@ impl Round {
         }
     }
 
+    /// The zones in which a new node of the group may land. In a test, that of its zone label.
+    pub fn zones(&self, group: &str) -> Vec<String> {
+        if IN_SANDBOX {
+            round::group_zones(group)
+        } else {
+            self.labels(group).remove("topology.kubernetes.io/zone").into_iter().collect()
+        }
+    }
+
     /// The sum of the requests of the option's pods, for every resource.
     pub fn requests(&self, option: &ScaleOption) -> Amounts {
         let Size { cpu_millis, memory_bytes, .. } = option.requests;

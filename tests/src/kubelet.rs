@@ -84,7 +84,7 @@ fn node(pool: &Pool, machine: &Machine, cloud: Kind) -> Value {
         [("kubernetes.io/hostname", name.as_str()), ("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
     let own = pool.labels.iter().filter(|_| !pool.drops_labels).map(|(key, value)| (key.as_str(), value.as_str()));
     standard.into_iter().chain(own).for_each(|(key, value)| labels[key] = value.into());
-    let amounts = |cpu: &str, memory: &str| json!({"cpu": cpu, "memory": memory, "pods": "58", "nvidia.com/gpu": pool.gpus.to_string()});
+    let amounts = |cpu: &str, memory: &str| json!({"cpu": cpu, "memory": memory, "pods": "58", "ephemeral-storage": "17Gi", "nvidia.com/gpu": pool.gpus.to_string()});
     // A node with a wrong label is dated past the minute that it would get to correct it.
     let age = Duration::from_secs(if pool.drops_labels { 120 } else { 0 });
     let ready =

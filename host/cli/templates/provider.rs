@@ -24,11 +24,18 @@ impl Provider for Plugin {
     }
 
     fn grow(settings: &Settings, cloud: &Cloud, pool: &str, expected: u32, target: u32, key: &str) -> Started {
-        if must_grow(read(settings, cloud, pool)?.size, expected, target)? { resize(settings, cloud, pool, target, key) } else { Ok(None) }
+        if must_grow(read(settings, cloud, pool)?.size, expected, target)? {
+            resize(settings, cloud, pool, target, key)
+        } else {
+            Ok(None)
+        }
     }
 
     fn delete(settings: &Settings, cloud: &Cloud, pool: &str, server: &str, _: &str) -> Started {
-        cloud.http(HttpRequest::new("DELETE", format!("{}/{pool}/servers/{server}", settings.url)))?.success().map(|_| None)
+        cloud
+            .http(HttpRequest::new("DELETE", format!("{}/{pool}/servers/{server}", settings.url)))?
+            .success()
+            .map(|_| None)
     }
 
     fn withdraw(settings: &Settings, cloud: &Cloud, pool: &str, key: &str) -> Started {
@@ -51,7 +58,12 @@ fn group(pool: &Value) -> Result<NodeGroup, CloudError> {
     let number = |field: &str| pool[field].as_u64().ok_or_else(|| malformed(field));
     let name = pool["name"].as_str().ok_or_else(|| malformed("name"))?;
     let mut group = NodeGroup::new(name, name, number("size")? as u32);
-    group.machines.push(Machine::new(name, "amd64", number("cores")? as i64 * 1000, (number("memoryMiB")? as i64) << 20));
+    group.machines.push(Machine::new(
+        name,
+        "amd64",
+        number("cores")? as i64 * 1000,
+        (number("memoryMiB")? as i64) << 20,
+    ));
     for server in pool["servers"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         group.instances.push(Instance::new(server, format!("example://{server}"), InstanceState::Running));
     }

@@ -7,7 +7,8 @@ impl ReasonMapper for Plugin {
 
     /// Tells the owner of a pod that no group can run whom to ask.
     fn word(_: &NoSettings, outcome: &Outcome) -> Option<Wording> {
-        let message = format!("{} Ask the platform team for a group for {}.", outcome.wording.message, outcome.namespace());
+        let message =
+            format!("{} Ask the platform team for a group for {}.", outcome.wording.message, outcome.namespace());
         (outcome.kind == Reason::NoMatchingGroup).then(|| Wording::new("AskPlatformTeam", message))
     }
 }

@@ -1,11 +1,11 @@
 //! Growing groups, and taking back what did not come.
 
 use concertina_core::{
-    memory::{GroupMemory, GrowRequest, OperationPurpose, PendingOperation, RemovalStep},
-    model::{CloudError, ErrorKind, Group, Snapshot},
+    memory::{GroupMemory, GrowRequest, OperationPurpose, PendingOperation, RemovalStep, Unregistered},
+    model::{ErrorKind, Group, Snapshot},
     plan::Plan,
     provider::{Operation, Progress},
-    time::{Duration, Timestamp, show_duration},
+    time::{Duration, Timestamp},
 };
 
 use crate::{
@@ -162,13 +162,23 @@ impl Controller<'_> {
     }
 
     pub(crate) fn give_up_unregistered(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        /// How long before we first saw an instance it may have joined the cluster.
+        const PLAUSIBLE_LEAD: Duration = Duration::from_mins(10);
         let settings = &self.options.settings;
+        let newest_anonymous =
+            snapshot.cluster.nodes.values().filter(|node| node.provider_id.is_empty()).map(|node| node.created).max();
         for group in snapshot.groups.iter().filter(|group| group.frozen.is_none()) {
             let patience = options_of(group, settings).max_provision_time;
             let mut spare = group.target.saturating_sub(group.cloud_min);
             for instance in group.live_instances().filter(|instance| !instance.protected) {
                 let known = self.known(&group.name);
-                let is_ours = |waiting: &concertina_core::memory::Unregistered| known.has_had_node || waiting.asked_for;
+                let is_ours = |waiting: &Unregistered| {
+                    // A Node that names no instance could be this one, and could run pods.
+                    let could_be_it = |created: Timestamp| {
+                        !waiting.asked_for || created.duration_since(waiting.since) > -PLAUSIBLE_LEAD
+                    };
+                    (known.has_had_node || waiting.asked_for) && !newest_anonymous.is_some_and(could_be_it)
+                };
                 let waiting =
                     known.unregistered.get(&instance.id).filter(|waiting| !waiting.given_up && is_ours(waiting));
                 let Some(since) =
@@ -198,14 +208,6 @@ impl Controller<'_> {
                         );
                         self.call_failed(format!("give up instance {}", instance.id), error, true);
                     }
-                }
-                let known = self.known(&group.name);
-                if !known.failure.as_ref().is_some_and(|(backoff, _)| backoff.holds(now)) {
-                    let message =
-                        format!("instance {} did not become a node within {}", instance.id, show_duration(patience));
-                    let failed =
-                        fail(known, &group.name, CloudError::new(ErrorKind::Timeout, message), 1, settings, now);
-                    self.actions.push(failed);
                 }
             }
         }

@@ -1,10 +1,10 @@
 //! Brings memory up to date with what the cloud and the cluster show, before anything is decided.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use concertina_core::{
     memory::{Backoff, GroupMemory, Memory, OperationPurpose, Unregistered},
-    model::{CloudError, Cluster, ErrorKind, Group, digest},
+    model::{CloudError, Cluster, ErrorKind, Group, Node, Readiness, digest},
     settings::{BackoffPolicy, GroupOptions, Settings},
     time::{Duration, Timestamp, after, show_duration},
 };
@@ -44,6 +44,7 @@ pub(crate) fn track(
         track_request(known, group, now);
         if group.frozen.is_none() {
             actions.extend(track_failure(known, group, settings, now));
+            actions.extend(track_stillborn(known, group, cluster, settings, now));
         }
     }
     memory.groups.retain(|name, known| {
@@ -144,6 +145,46 @@ fn track_failure(known: &mut GroupMemory, group: &Group, settings: &Settings, no
     // Capacity that someone else asked for, and that has not visibly failed, is theirs to withdraw.
     known.must_withdraw = known.request.is_some() || error.kind != ErrorKind::Timeout;
     Some(fail(known, &group.name, error, group.unfilled(), settings, now))
+}
+
+/// An instance that never becomes a node, or a node that never becomes usable, backs its group off once.
+fn track_stillborn(
+    known: &mut GroupMemory,
+    group: &Group,
+    cluster: &Cluster,
+    settings: &Settings,
+    now: Timestamp,
+) -> Option<Action> {
+    let (last_grown, options) = (known.last_grown?, options_of(group, settings));
+    let failed_at = known.failure.as_ref().map(|(backoff, _)| backoff.failed_at);
+    let has_just_run_out = |since: Timestamp, patience: Duration| {
+        let deadline = after(since, patience);
+        let is_recent = now.duration_since(last_grown) < patience.saturating_add(settings.backoff.max)
+            && now.duration_since(deadline) < settings.backoff.max;
+        deadline <= now && is_recent && failed_at.is_none_or(|at| at < deadline)
+    };
+    let unregistered =
+        known.unregistered.iter().find(|(_, waiting)| has_just_run_out(waiting.since, options.max_provision_time));
+    let is_stillborn = |node: &&Arc<Node>| {
+        let was_never_ready =
+            node.readiness != Readiness::Ready && node.since.duration_since(node.created) < Duration::from_mins(2);
+        let is_still_tainted =
+            node.readiness == Readiness::Ready && node.taints.iter().any(|taint| settings.taints.is_startup(taint));
+        (was_never_ready || is_still_tainted)
+            && has_just_run_out(node.created, options.max_startup_time)
+            && group.live_instances().any(|instance| instance.provider_id == node.provider_id)
+    };
+    let message = match unregistered {
+        Some((id, _)) => {
+            format!("instance {id} did not become a node within {}", show_duration(options.max_provision_time))
+        }
+        None => format!(
+            "node {} did not become usable within {}",
+            cluster.nodes.values().find(is_stillborn)?.name,
+            show_duration(options.max_startup_time)
+        ),
+    };
+    Some(fail(known, &group.name, CloudError::new(ErrorKind::Timeout, message), 1, settings, now))
 }
 
 /// Backs the group off.

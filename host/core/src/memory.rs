@@ -239,6 +239,8 @@ pub struct Observed {
     pub taints: Vec<Taint>,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// What the static pods of every node request.
+    pub static_pods: Resources,
     pub attach_limits: AttachLimits,
 }
 

@@ -85,6 +85,7 @@ pub struct GroupFacts {
     pub max: u32,
     pub labels: Labels,
     pub tags: BTreeMap<String, String>,
+    pub zones: Vec<String>,
     /// Of one node.
     pub capacity: Resources,
     pub price: Price,

@@ -113,6 +113,10 @@ impl round::Host for State {
         self.facts(&group).into_iter().flat_map(|facts| facts.tags.clone()).collect()
     }
 
+    fn group_zones(&mut self, group: String) -> Vec<String> {
+        self.facts(&group).map(|facts| facts.zones.clone()).unwrap_or_default()
+    }
+
     fn requests(&mut self, id: u32) -> types::Amounts {
         self.offer(id).map(|offer| crate::kinds::amounts(&offer.requests)).unwrap_or_default()
     }

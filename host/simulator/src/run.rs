@@ -85,7 +85,8 @@ pub fn simulate(
         while world.borrow().now < end && !world.borrow().faults.has_crashed() {
             let next = world.borrow().next_happening().filter(|at| *at <= due.min(end));
             world.borrow_mut().advance_to(next.unwrap_or(due.min(end)));
-            let (has_refused, now) = (world.borrow_mut().schedule(), world.borrow().now);
+            let has_refused = world.borrow_mut().schedule();
+            let now = world.borrow().now;
             if next.is_some() || has_refused {
                 let beats = now.duration_since(after_change).as_secs().max(0).div_euclid(scan.as_secs());
                 let on_beat =

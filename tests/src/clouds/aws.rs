@@ -59,7 +59,7 @@ impl Moto {
             vec![pair("k8s.io/cluster-autoscaler/enabled", "true"), pair("k8s.io/cluster-autoscaler/demo", "owned")];
         if pool.managed {
             tags.extend([pair("eks:cluster-name", "demo"), pair("eks:nodegroup-name", name)]);
-            let nodegroup = json!({"nodegroupName": name, "subnets": ["s"], "nodeRole": "r", "labels": pool.label_map(), "taints": pool.taint_list("NO_SCHEDULE")});
+            let nodegroup = json!({"nodegroupName": name, "subnets": ["s"], "nodeRole": "arn:aws:iam::123456789012:role/node", "labels": pool.label_map(), "taints": pool.taint_list("NO_SCHEDULE")});
             self.post("eks", "/clusters/demo/node-groups").json(&nodegroup).send().unwrap().error_for_status().unwrap();
         } else {
             tags.extend(pool.labels.iter().map(|(key, value)| pair(&format!("{TEMPLATE_TAG}/label/{key}"), value)));

@@ -14,13 +14,27 @@ use crate::{config, plan, sample, write};
 fn every_kind_of_new_crate_builds_and_passes_its_tests() {
     let folder = tempfile::tempdir().unwrap();
     let folders = [binary().parent().unwrap().into(), tool("wasm-rust/bin")];
-    let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()))).unwrap();
+    let path =
+        std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())))
+            .unwrap();
     let run = |script: String| {
         let mut shell = Command::new("bash");
-        output(shell.args(["-ec", &script]).current_dir(folder.path()).env("PATH", &path).env("CARGO_TARGET_DIR", target().join("tutorial")).env_remove("RUSTC"))
+        output(
+            shell
+                .args(["-ec", &script])
+                .current_dir(folder.path())
+                .env("PATH", &path)
+                .env("CARGO_TARGET_DIR", target().join("tutorial"))
+                .env_remove("RUSTC"),
+        )
     };
-    let build = |kind: &str| format!("concertina plugin new --kind {kind} my-{kind}; cd my-{kind}; cargo test; concertina plugin build");
-    for (kind, change) in [("template-source", "+ template of on-demand: label example.com/team=shop"), ("reason-mapper", "+ pod ml/train: AskPlatformTeam")] {
+    let build = |kind: &str| {
+        format!("concertina plugin new --kind {kind} my-{kind}; cd my-{kind}; cargo test; concertina plugin build")
+    };
+    for (kind, change) in [
+        ("template-source", "+ template of on-demand: label example.com/team=shop"),
+        ("reason-mapper", "+ pod ml/train: AskPlatformTeam"),
+    ] {
         let printed = run(format!("{}; concertina plugin test", build(kind)));
         assert!(printed.contains("1 passed") && printed.contains(change), "{printed}");
     }
@@ -29,7 +43,9 @@ fn every_kind_of_new_crate_builds_and_passes_its_tests() {
     let cloud = Server::start(move |request| {
         let (servers, serials) = &mut *servers.lock().unwrap();
         match request.method.as_str() {
-            "PUT" => servers.resize_with(request.json()["size"].as_u64().unwrap() as usize, || format!("s{}", serials.next().unwrap())),
+            "PUT" => servers.resize_with(request.json()["size"].as_u64().unwrap() as usize, || {
+                format!("s{}", serials.next().unwrap())
+            }),
             "DELETE" => servers.retain(|server| !request.path.ends_with(server)),
             _ => {}
         }
@@ -37,7 +53,10 @@ fn every_kind_of_new_crate_builds_and_passes_its_tests() {
         Reply::new(200, if request.path == "/v1/pools" { json!([pool]) } else { pool })
     });
     let point = format!("echo token > token; sed -i 's|https://cloud.example|{}|' config.yaml", cloud.url);
-    let printed = run(format!("{}; {point}; concertina plugin inspect; concertina plugin test --config config.yaml --group a", build("provider")));
+    let printed = run(format!(
+        "{}; {point}; concertina plugin inspect; concertina plugin test --config config.yaml --group a",
+        build("provider")
+    ));
     assert!(printed.contains("tokenFile: TOKEN_FILE") && printed.matches("PASS").count() == 11, "{printed}");
 }
 
@@ -55,13 +74,24 @@ fn plugins_go_through_a_registry_to_and_from_oras() {
     const LOGIN: &str = "test:$2b$04$qmtO5ExAE2uei8ctSJj4k.9U00D9VaIEnCAn.KQGYcrZOR1D0mjRu";
     let (folder, passwords) = write("htpasswd", LOGIN);
     let host = format!("127.0.0.1:{}", free_port());
-    let settings = format!("version: 0.1\nhttp: {{addr: '{host}'}}\nstorage: {{inmemory: {{}}}}\nauth: {{htpasswd: {{realm: test, path: {passwords}}}}}\n");
+    let settings = format!(
+        "version: 0.1\nhttp: {{addr: '{host}'}}\nstorage: {{inmemory: {{}}}}\nauth: {{htpasswd: {{realm: test, path: {passwords}}}}}\n"
+    );
     std::fs::write(folder.path().join("registry.yaml"), settings).unwrap();
-    std::fs::write(folder.path().join("config.json"), json!({"auths": {&host: {"auth": "dGVzdDp0ZXN0"}}}).to_string()).unwrap();
-    let _registry = Process::start(Command::new(tool("debian/usr/bin/docker-registry")).args(["serve", "registry.yaml"]).current_dir(folder.path()), folder.path().join("log"));
+    std::fs::write(folder.path().join("config.json"), json!({"auths": {&host: {"auth": "dGVzdDp0ZXN0"}}}).to_string())
+        .unwrap();
+    let _registry = Process::start(
+        Command::new(tool("debian/usr/bin/docker-registry"))
+            .args(["serve", "registry.yaml"])
+            .current_dir(folder.path()),
+        folder.path().join("log"),
+    );
     wait("the registry listens", || get_text(&format!("http://{host}/")).is_some());
-    let run = |mut command: Command, words: String| output(command.args(words.split(' ')).current_dir(folder.path()).env("DOCKER_CONFIG", folder.path()));
-    let (oras, original) = (|| Command::new(tool("checkers/bin/oras")), std::fs::read(built_plugin("carbon-aware")).unwrap());
+    let run = |mut command: Command, words: String| {
+        output(command.args(words.split(' ')).current_dir(folder.path()).env("DOCKER_CONFIG", folder.path()))
+    };
+    let (oras, original) =
+        (|| Command::new(tool("checkers/bin/oras")), std::fs::read(built_plugin("carbon-aware")).unwrap());
 
     let pinned = run(concertina(), format!("plugin push {host}/ours:1 {}", built_plugin("carbon-aware")));
     let manifest: Value = run(oras(), format!("manifest fetch --plain-http {}", pinned.trim())).parse().unwrap();
@@ -72,11 +102,24 @@ fn plugins_go_through_a_registry_to_and_from_oras() {
     run(oras(), format!("push --plain-http {host}/theirs:1 carbon-aware.wasm:application/wasm"));
     run(concertina(), format!("plugin pull {host}/theirs:1 -o pulled.wasm"));
     assert_eq!(std::fs::read(folder.path().join("pulled.wasm")).unwrap(), original);
-    assert_eq!(outcome(concertina().args(["plugin", "pull", &format!("{host}/theirs:1")])).0, 2, "it needs the credentials");
+    assert_eq!(
+        outcome(concertina().args(["plugin", "pull", &format!("{host}/theirs:1")])).0,
+        2,
+        "it needs the credentials"
+    );
 
-    let entry = |digest: &Value| config(json!([{"image": format!("{host}/theirs:1"), "digest": digest, "settings": {"gramsPerKwh": {"us-east-1b": 1}}}]));
-    let ((_right, right), (_wrong, wrong)) = (entry(&manifest["layers"][0]["digest"]), entry(&manifest["config"]["digest"]));
+    let entry = |digest: &Value| {
+        config(
+            json!([{"image": format!("{host}/theirs:1"), "digest": digest, "settings": {"gramsPerKwh": {"us-east-1b": 1}}}]),
+        )
+    };
+    let ((_right, right), (_wrong, wrong)) =
+        (entry(&manifest["layers"][0]["digest"]), entry(&manifest["config"]["digest"]));
     assert!(run(concertina(), format!("plan -f {} --config {right}", sample())).contains("the cleanest zone"));
-    assert!(outcome(concertina().args(["plan", "-f", &sample(), "--config", &wrong]).env("DOCKER_CONFIG", folder.path())).1.contains("not the pinned"));
+    assert!(
+        outcome(concertina().args(["plan", "-f", &sample(), "--config", &wrong]).env("DOCKER_CONFIG", folder.path()))
+            .1
+            .contains("not the pinned")
+    );
     assert_eq!(plan(&format!("-f {}", sample()))["scaleUps"][0]["group"], "on-demand");
 }

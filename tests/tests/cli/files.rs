@@ -18,8 +18,12 @@ fn refusal(flag: &str, name: &str, content: impl AsRef<[u8]>) -> String {
 #[test]
 fn encodings_and_yaml_habits_give_the_clean_result() {
     let clean = std::fs::read_to_string(sample()).unwrap();
-    let wide = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{}", clean.replace('\n', "\r\n")).encode_utf16().flat_map(bytes).collect();
-    let anchored = clean.replacen("    MinSize: 0\n    MaxSize: 5\n", "    <<: &bounds {MinSize: 0, MaxSize: 5}\n", 1).replace("    MinSize: 0\n    MaxSize: 5\n", "    <<: *bounds\n");
+    let wide = |bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).encode_utf16().flat_map(bytes).collect()
+    };
+    let anchored = clean
+        .replacen("    MinSize: 0\n    MaxSize: 5\n", "    <<: &bounds {MinSize: 0, MaxSize: 5}\n", 1)
+        .replace("    MinSize: 0\n    MaxSize: 5\n", "    <<: *bounds\n");
     let variants: [Vec<u8>; 6] = [
         format!("\u{feff}{clean}").into(),
         wide(u16::to_le_bytes),
@@ -38,7 +42,11 @@ fn encodings_and_yaml_habits_give_the_clean_result() {
 #[test]
 fn a_bad_file_is_named_with_the_place_and_the_fix() {
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a, labels: {version: 1}}\nspec: {containers: []}";
-    let config = |rest: &str| format!("apiVersion: concertina.dev/v1\nkind: Config\nschedules:\n- name: nights\n  groups: ['*']\n  start: 0 20 * * *\n  end: 0 7 * * *\n{rest}");
+    let config = |rest: &str| {
+        format!(
+            "apiVersion: concertina.dev/v1\nkind: Config\nschedules:\n- name: nights\n  groups: ['*']\n  start: 0 20 * * *\n  end: 0 7 * * *\n{rest}"
+        )
+    };
     let cases = [
         ("-f", "notes.yaml", "shopping: [milk]".into(), &["not Kubernetes objects"][..]),
         ("-f", "empty.json", String::new(), &["empty"]),
@@ -58,14 +66,45 @@ fn a_bad_file_is_named_with_the_place_and_the_fix() {
 #[test]
 fn deep_nesting_and_alias_bombs_are_refused() {
     let levels = (1..12).map(|level| format!("l{level}: &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9)));
-    assert!(refusal("-f", "bomb.yaml", format!("l0: &l0 [x]\n{}", levels.collect::<String>())).to_lowercase().contains("limit"));
-    assert!(refusal("-f", "deep.yaml", format!("a: {}{}", "[".repeat(500), "]".repeat(500))).to_lowercase().contains("limit"));
+    assert!(
+        refusal("-f", "bomb.yaml", format!("l0: &l0 [x]\n{}", levels.collect::<String>()))
+            .to_lowercase()
+            .contains("limit")
+    );
+    assert!(
+        refusal("-f", "deep.yaml", format!("a: {}{}", "[".repeat(500), "]".repeat(500)))
+            .to_lowercase()
+            .contains("limit")
+    );
     refusal("-f", "deep.json", format!("{{\"AutoScalingGroups\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
 }
 
 #[test]
 fn no_text_makes_a_parser_panic() {
-    const PIECES: [&str; 22] = ["", "0", "9", "99999999999999999999", ".", "-", "+", "e", "E", "Gi", "m", "h", " ", ",", "=", "!", "(", ")", "in", "é", "\0", ":"];
+    const PIECES: [&str; 22] = [
+        "",
+        "0",
+        "9",
+        "99999999999999999999",
+        ".",
+        "-",
+        "+",
+        "e",
+        "E",
+        "Gi",
+        "m",
+        "h",
+        " ",
+        ",",
+        "=",
+        "!",
+        "(",
+        ")",
+        "in",
+        "é",
+        "\0",
+        ":",
+    ];
     let (mut rng, mut accepted) = (fastrand::Rng::with_seed(4), 0);
     for _ in 0..100_000 {
         let text: String = (0..rng.usize(..7)).map(|_| PIECES[rng.usize(..PIECES.len())]).collect();
@@ -73,12 +112,19 @@ fn no_text_makes_a_parser_panic() {
             assert!(amount >= 0, "{text}");
             accepted += 1;
         }
-        assert!(concertina_core::time::parse_duration(&text).ok().is_none_or(|duration| !duration.is_negative()), "{text}");
+        assert!(
+            concertina_core::time::parse_duration(&text).ok().is_none_or(|duration| !duration.is_negative()),
+            "{text}"
+        );
         for requirement in text.parse::<Selector>().into_iter().flat_map(|selector| selector.0) {
             assert_eq!(requirement.to_string().parse(), Ok(Selector(vec![requirement])), "{text}");
         }
         assert!(text.parse::<concertina_core::provider::NamedGroup>().ok().is_none_or(|named| named.min <= named.max));
-        assert!(concertina_aws::Discovery::parse(&[format!("asg:tag={text}")]).ok().is_none_or(|tags| !tags.missing(&Default::default()).is_empty()));
+        assert!(
+            concertina_aws::Discovery::parse(&[format!("asg:tag={text}")])
+                .ok()
+                .is_none_or(|tags| !tags.missing(&Default::default()).is_empty())
+        );
     }
     assert!(accepted > 1000);
 }
@@ -88,8 +134,12 @@ fn a_stored_snapshot_of_every_released_format_gives_its_plan() {
     let folder = repository().join("tests/fixtures/format-1");
     let replayed = plan(&format!("-f {}", folder.join("snapshot.json").display()));
     let stored: serde_json::Value = std::fs::read_to_string(folder.join("plan.json")).unwrap().parse().unwrap();
-    assert_eq!([&replayed["scaleUps"], &replayed["scaleDowns"], &replayed["templates"]], [&stored["scaleUps"], &stored["scaleDowns"], &stored["templates"]]);
-    let newer = std::fs::read_to_string(folder.join("snapshot.json")).unwrap().replacen("\"version\":1", "\"version\":2", 1);
+    assert_eq!(
+        [&replayed["scaleUps"], &replayed["scaleDowns"], &replayed["templates"]],
+        [&stored["scaleUps"], &stored["scaleDowns"], &stored["templates"]]
+    );
+    let newer =
+        std::fs::read_to_string(folder.join("snapshot.json")).unwrap().replacen("\"version\":1", "\"version\":2", 1);
     assert!(refusal("-f", "newer.json", newer).contains("newer release"));
 }
 

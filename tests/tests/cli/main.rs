@@ -30,7 +30,8 @@ fn config(plugins: Value) -> (TempDir, String) {
 
 /// Without its timings.
 fn plan(flags: &str) -> Value {
-    let mut plan: Value = output(concertina().args(["plan", "-o", "json"]).args(flags.split_whitespace())).parse().unwrap();
+    let mut plan: Value =
+        output(concertina().args(["plan", "-o", "json"]).args(flags.split_whitespace())).parse().unwrap();
     plan["timings"].take();
     plan
 }

@@ -37,8 +37,10 @@ fn a_request_outside_the_grant_never_leaves_the_host() {
     let rule = |method: &str, access: &str| json!({"url": format!("{}/v1/pools", granted.url), "methods": [method], "access": access});
     let grant = json!({"credential": {"tokenFile": token_file}, "strip": ["userData"], "http": [rule("GET", "read"), rule("PUT", "write")]});
     let ask = |request: String| {
-        let (_folder, path) = config(json!([{"file": built_plugin("misbehave"), "settings": {"text": request}, "grant": grant}]));
-        outcome(concertina().args(["plugin", "test", &built_plugin("misbehave"), "--config", &path, "--group", "any"])).1
+        let (_folder, path) =
+            config(json!([{"file": built_plugin("misbehave"), "settings": {"text": request}, "grant": grant}]));
+        outcome(concertina().args(["plugin", "test", &built_plugin("misbehave"), "--config", &path, "--group", "any"]))
+            .1
     };
     let cases = [
         (format!("GET {}/v1/pools", other.url), "outside the grant"),
@@ -52,19 +54,36 @@ fn a_request_outside_the_grant_never_leaves_the_host() {
     ];
     for (request, words) in cases {
         let report = ask(request.clone());
-        assert!(report.starts_with("FAIL") && report.contains(words) && !report.contains("s3cret"), "{request}: {report}");
+        assert!(
+            report.starts_with("FAIL") && report.contains(words) && !report.contains("s3cret"),
+            "{request}: {report}"
+        );
     }
     assert_eq!(*other_saw.lock().unwrap(), [""; 0]);
-    assert_eq!(*granted_saw.lock().unwrap(), ["GET /v1/pools/moved", "GET /v1/pools/paused", "GET /v1/pools/busy", "GET /v1/pools/busy"]);
+    assert_eq!(
+        *granted_saw.lock().unwrap(),
+        ["GET /v1/pools/moved", "GET /v1/pools/paused", "GET /v1/pools/busy", "GET /v1/pools/busy"]
+    );
 }
 
 #[test]
 fn gke_and_aks_outlast_an_expired_token_and_report_throttling() {
     for kind in [Kind::Gke, Kind::Aks] {
-        let (fleet, folder) = (Fleet::new(vec![Pool::new("a").with(|pool| pool.size = 2), Pool::new("b")]), tempfile::tempdir().unwrap());
+        let (fleet, folder) =
+            (Fleet::new(vec![Pool::new("a").with(|pool| pool.size = 2), Pool::new("b")]), tempfile::tempdir().unwrap());
         let cloud = kind.start(&fleet, folder.path(), None);
         let (_config, path) = config(cloud.plugins.clone().into());
-        let test = || outcome(concertina().args(["plugin", "test", kind.name(), "--config", &path, "--group", &kind.group_name("a")]));
+        let test = || {
+            outcome(concertina().args([
+                "plugin",
+                "test",
+                kind.name(),
+                "--config",
+                &path,
+                "--group",
+                &kind.group_name("a"),
+            ]))
+        };
         let (code, report) = std::thread::scope(|scope| {
             let running = scope.spawn(test);
             wait("the group has grown", || fleet.pool("a").size == 3 || running.is_finished());
@@ -86,6 +105,12 @@ fn gke_and_aks_outlast_an_expired_token_and_report_throttling() {
 fn the_aws_provider_does_its_duties_on_moto_alone() {
     let folder = tempfile::tempdir().unwrap();
     let moto = Moto::start(&[Pool::new("workers")], folder.path());
-    let (code, report) = outcome(concertina().env("AWS_ENDPOINT_URL", &moto.url).args(["plugin", "test", "aws", "--nodes=0:5:workers", "--group=workers"]));
+    let (code, report) = outcome(concertina().env("AWS_ENDPOINT_URL", &moto.url).args([
+        "plugin",
+        "test",
+        "aws",
+        "--nodes=0:5:workers",
+        "--group=workers",
+    ]));
     assert_eq!((code, report.matches("PASS").count()), (0, 11), "{report}");
 }

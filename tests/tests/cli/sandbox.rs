@@ -36,7 +36,11 @@ fn a_plugin_that_fails_is_skipped_with_its_reason() {
         entry["limits"] = json!({"deadline": "3s", "output": "1Mi", "memory": "32Mi"});
         let plan = plan_with(entry);
         assert!(plan["warnings"].to_string().contains(words), "{how}: {}", plan["warnings"]);
-        assert_eq!((&plan["scaleUps"][0]["group"], &plan["pods"][0]["reason"]), (&json!("on-demand"), &json!("NoMatchingGroup")), "{how}");
+        assert_eq!(
+            (&plan["scaleUps"][0]["group"], &plan["pods"][0]["reason"]),
+            (&json!("on-demand"), &json!("NoMatchingGroup")),
+            "{how}"
+        );
     }
 }
 
@@ -50,14 +54,25 @@ fn a_guard_that_fails_holds_and_a_shadow_that_holds_decides_nothing() {
 
 #[test]
 fn wasi_gives_no_files_environment_or_sockets() {
-    assert_eq!(plan_with(misbehaving("pry"))["scaleUps"][0]["notes"][1], "misbehave: 0 variables, 0 folders, socket false");
+    assert_eq!(
+        plan_with(misbehaving("pry"))["scaleUps"][0]["notes"][1],
+        "misbehave: 0 variables, 0 folders, socket false"
+    );
 }
 
 #[test]
 fn a_log_flood_is_cut_and_a_panic_has_a_named_backtrace() {
     let test = |how: &str| {
         let (_folder, settings) = write("settings.yaml", format!("how: {how}"));
-        outcome(concertina().args(["plugin", "test", &built_plugin("misbehave"), "-f", &sample(), "--settings", &settings]))
+        outcome(concertina().args([
+            "plugin",
+            "test",
+            &built_plugin("misbehave"),
+            "-f",
+            &sample(),
+            "--settings",
+            &settings,
+        ]))
     };
     let (_, flood) = test("flood");
     assert!(flood.matches("flood").count() < 200 && flood.contains("logs too much"), "{flood}");
@@ -78,10 +93,15 @@ fn a_file_that_is_no_plugin_is_refused_at_load() {
     let good = std::fs::read(built_plugin("least-nodes")).unwrap();
     let mut bomb = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     bomb.write_all(&vec![0; 40 << 20]).unwrap();
-    let function = format!("(func (param i32) (result i32) local.get 0 {})", "i32.const 3 i32.mul i32.popcnt ".repeat(2000));
+    let function =
+        format!("(func (param i32) (result i32) local.get 0 {})", "i32.const 3 i32.mul i32.popcnt ".repeat(2000));
     let slow = wat::parse_str(format!("(component (core module {}))", function.repeat(150))).unwrap();
     let cases = [
-        (replaced(&good, "concertina:plugin/host", "concertina:plugin/root"), "2m", "does not match what the host offers"),
+        (
+            replaced(&good, "concertina:plugin/host", "concertina:plugin/root"),
+            "2m",
+            "does not match what the host offers",
+        ),
         (replaced(&good, "@1.0.0", "@2.0.0"), "2m", "built for contract 2.0.0"),
         (wat::parse_str("(module)").unwrap(), "2m", "core module"),
         (wat::parse_str("(component)").unwrap(), "2m", "does not export"),
@@ -113,7 +133,10 @@ fn a_config_map_grants_nothing_and_cannot_take_a_built_in_name() {
 #[test]
 fn components_of_every_released_contract_still_load() {
     let versions = repository().join("tests/fixtures").read_dir().unwrap().flatten();
-    let files: Vec<_> = versions.filter(|entry| entry.file_name().to_string_lossy().starts_with("contract-")).flat_map(|entry| entry.path().read_dir().unwrap().flatten()).collect();
+    let files: Vec<_> = versions
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("contract-"))
+        .flat_map(|entry| entry.path().read_dir().unwrap().flatten())
+        .collect();
     assert!(files.len() >= 4);
     for file in files {
         let bytes = std::fs::read(file.path()).unwrap();
@@ -125,25 +148,46 @@ fn components_of_every_released_contract_still_load() {
     // Under another name, since its own is a built-in's.
     let old = std::fs::read(repository().join("tests/fixtures/contract-1.0.0/least-waste.wasm")).unwrap();
     let (_folder, path) = write("old.wasm", replaced(&old, "least-waste", "older-waste"));
-    assert_eq!(plan(&format!("-f {} --plugin {path} --expander=older-waste,price", sample()))["scaleUps"][0]["group"], "on-demand");
+    assert_eq!(
+        plan(&format!("-f {} --plugin {path} --expander=older-waste,price", sample()))["scaleUps"][0]["group"],
+        "on-demand"
+    );
 }
 
 #[test]
 fn the_examples_decide() {
     let example = |name: &str, settings: Value| plan_with(json!({"file": built_plugin(name), "settings": settings}));
-    assert_eq!(example("carbon-aware", json!({"gramsPerKwh": {"us-east-1a": 400, "us-east-1b": 90}}))["scaleUps"][0]["group"], "spot");
+    assert_eq!(
+        example("carbon-aware", json!({"gramsPerKwh": {"us-east-1a": 400, "us-east-1b": 90}}))["scaleUps"][0]["group"],
+        "spot"
+    );
     assert_eq!(example("spending-guard", json!({"maxPerHour": 0.01}))["pods"][1]["reason"], "HeldByPolicy");
-    let (_folder, path) = config(json!([{"file": built_plugin("quota-form"), "settings": {"url": "https://example.com/{namespace}"}}]));
+    let (_folder, path) =
+        config(json!([{"file": built_plugin("quota-form"), "settings": {"url": "https://example.com/{namespace}"}}]));
     let pod = plan(&format!("-f {} --config {path} --nodes=0:0:spot", sample()))["pods"][1].take();
-    assert!(pod["reason"] == "QuotaNeeded" && pod["status"] == "False" && pod["message"].as_str().unwrap().ends_with("/shop"), "{pod}");
+    assert!(
+        pod["reason"] == "QuotaNeeded"
+            && pod["status"] == "False"
+            && pod["message"].as_str().unwrap().ends_with("/shop"),
+        "{pod}"
+    );
 }
 
 #[test]
 fn an_expander_in_python_loads_and_decides() {
     let (folder, _) = write("app.py", std::fs::read(repository().join("examples/python-expander/app.py")).unwrap());
     let mut build = Command::new(tool("python/bin/componentize-py"));
-    output(build.current_dir(folder.path()).arg("-d").arg(repository().join("wit")).args(["-w", "expander-plugin", "componentize", "app", "-o", "plugin.wasm"]));
+    output(build.current_dir(folder.path()).arg("-d").arg(repository().join("wit")).args([
+        "-w",
+        "expander-plugin",
+        "componentize",
+        "app",
+        "-o",
+        "plugin.wasm",
+    ]));
     // A debug build of the compiler is slow.
-    let plan = plan_with(json!({"file": folder.path().join("plugin.wasm"), "limits": {"memory": "128Mi", "deadline": "10s", "compileTime": "20m"}}));
+    let plan = plan_with(
+        json!({"file": folder.path().join("plugin.wasm"), "limits": {"memory": "128Mi", "deadline": "10s", "compileTime": "20m"}}),
+    );
     assert_eq!(plan["scaleUps"][0]["group"], "spot", "{}", plan["warnings"]);
 }

@@ -38,6 +38,9 @@ pub const ACTIONS: [&str; 10] = [
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// After a slower read, the caller's checks of its Lease and of the node's pods are too old.
+const SLOW_READ: Duration = Duration::from_secs(4);
+
 pub struct Aws {
     runtime: Handle,
     clients: Clients,
@@ -120,15 +123,17 @@ impl Aws {
         let unchanged = |error: CloudError| {
             if error.kind == ErrorKind::Passing { CloudError { kind: ErrorKind::Throttled, ..error } } else { error }
         };
+        let (started, tag) = (std::time::Instant::now(), |key: &str| group.tags.get(key).cloned());
+        let key = tag("eks:cluster-name").zip(tag("eks:nodegroup-name"));
+        let nodegroup =
+            key.map(|key| self.runtime.block_on(self.clients.nodegroup(&key))).transpose().map_err(unchanged)?;
         let listed =
             self.runtime.block_on(self.clients.describe_groups(std::slice::from_ref(&group.id), &Discovery::default()));
         let asg = listed.map_err(unchanged)?.into_iter().find(|asg| asg.auto_scaling_group_name == group.id);
         let asg = asg.ok_or_else(|| CloudError::new(ErrorKind::Conflict, "the group no longer exists"))?;
-        let nodegroup = asg
-            .nodegroup()
-            .map(|key| self.runtime.block_on(self.clients.nodegroup(&key)))
-            .transpose()
-            .map_err(unchanged)?;
+        if started.elapsed() > SLOW_READ {
+            return Err(CloudError::new(ErrorKind::Throttled, "reading the group again took too long to act on"));
+        }
         let nodegroup = nodegroup.unwrap_or(Value::Null);
         match why_frozen(&asg, &nodegroup)
             .or_else(|| opts_out(&asg, &nodegroup).then(|| "the group has opted out".into()))

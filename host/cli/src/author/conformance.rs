@@ -121,7 +121,8 @@ impl Suite {
 
     fn changing_duties(&mut self, name: &str) -> anyhow::Result<()> {
         let grown = self.duty("grows a group by one", |suite| {
-            let (before, key) = (suite.group(name)?, key());
+            let at_rest = |suite: &mut Self| Ok(Some(suite.group(name)?).filter(|group| !group.launching));
+            let (before, key) = (suite.until("an earlier change did not end", at_rest)?, key());
             require(before.unfilled() == 0, "the group is not at its size; test on a settled one")?;
             let started = suite.provider.grow(&before, before.target + 1, &key);
             suite.finish(started)?;

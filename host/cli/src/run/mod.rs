@@ -27,6 +27,8 @@ use crate::{cloud, flags::Options, plugins::Registry};
 /// Pods come in bursts. A pass waits until none has come for `QUIET`, and no longer than `LONGEST_BATCH`.
 const QUIET: Duration = Duration::from_millis(200);
 const LONGEST_BATCH: Duration = Duration::from_millis(800);
+/// Until then, an incomplete view is no cause for a warning.
+const FIRST_LISTING: Duration = Duration::from_secs(15);
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let (daemon, provider_name) = (&options.daemon, cloud::provider_name(options));
@@ -50,12 +52,14 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let loop_options = options.loop_options();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), provider = provider_name, dry_run = daemon.dry_run, "started");
 
-    let mut has_plugins = false;
+    let (launched, mut has_plugins) = (Instant::now(), false);
     while !stopping.load(Ordering::SeqCst) {
         let view = watches.view();
         board.set_leading(leadership.term().is_some());
         let Some(term) = leadership.term().filter(|_| has_plugins || view.stale.is_none()) else {
-            publisher.log_new_warnings(view.stale.as_slice());
+            if launched.elapsed() > FIRST_LISTING {
+                publisher.log_new_warnings(view.stale.as_slice());
+            }
             wake.wait(Duration::from_secs(1));
             std::thread::sleep(QUIET);
             continue;

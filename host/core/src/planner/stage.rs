@@ -288,7 +288,7 @@ impl<'a> Stage<'a> {
             let zone = view.zone_index(node.node.labels.value(ZONE).unwrap_or(&instance.zone)).unwrap_or(0);
             let id = self.imagine(group, zone, Place::Coming { group, instance: Some(instance), host: Some(host) });
             self.hosts[host].id = id;
-            let bound = self.hosts[host].pods.iter().filter(|(pod, _)| pod.shape.role != Role::Daemon);
+            let bound = self.hosts[host].pods.iter().filter(|(pod, _)| pod.shape.role == Role::Workload);
             bound.for_each(|(_, class)| self.world.place(*class, id, 1));
         }
         let unzoned = view.booting.iter().map(|instance| Some(*instance));
@@ -439,6 +439,7 @@ fn facts(view: &GroupView) -> GroupFacts {
         max: view.max,
         labels: view.template.node().labels.clone(),
         tags: view.group.tags.clone(),
+        zones: view.group.zones.iter().map(|zone| zone.name.to_string()).collect(),
         capacity: view.template.node().capacity.clone(),
         price: view.price,
     }

@@ -54,6 +54,8 @@ pub(super) struct NodeView<'a> {
     pub node: &'a Node,
     pub member: Option<(usize, &'a Instance)>,
     pub state: NodeState,
+    /// Another Node has the same provider id, so its instance may run pods that this one does not show.
+    pub has_twin: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,15 +78,24 @@ impl<'a> Survey<'a> {
             let known = group.instances.iter().filter(|instance| !instance.provider_id.is_empty());
             members.extend(known.map(|instance| (instance.provider_id.as_str(), (index, instance))));
         }
+        let mut nodes_per_id: FxHashMap<&str, u32> = FxHashMap::default();
+        cluster.nodes.values().for_each(|node| *nodes_per_id.entry(&node.provider_id).or_default() += 1);
+        let mut static_pods: FxHashMap<&Sym, Resources> = FxHashMap::default();
+        for pod in cluster.system_pods().filter(|pod| pod.shape.role == Role::Mirror && pod.phase != Phase::Finished) {
+            if let Some(used) = pod.node.as_ref().map(|node| static_pods.entry(node).or_default()) {
+                used.add(&pod.shape.requests);
+                used.set("pods", used.get("pods") + 1);
+            }
+        }
         let mut of_group = vec![Vec::new(); groups.len()];
         let mut nodes = Vec::with_capacity(cluster.nodes.len());
         for node in cluster.nodes.values() {
-            // Taken out, so that a second Node with the same id cannot get a busy instance terminated twice.
-            let member = members.remove(node.provider_id.as_str());
+            let member = members.get(node.provider_id.as_str()).copied();
             if let Some((group, _)) = member {
                 of_group[group].push(nodes.len());
             }
-            nodes.push(NodeView { node, member, state: first_impression(request, node, member.map(|(_, i)| i)) });
+            let state = first_impression(request, node, member.map(|(_, instance)| instance));
+            nodes.push(NodeView { node, member, state, has_twin: nodes_per_id[node.provider_id.as_str()] > 1 });
         }
 
         let schedules = request.settings.schedules.iter();
@@ -94,14 +105,25 @@ impl<'a> Survey<'a> {
         let mut views = Vec::new();
         for (group, own_nodes) in groups.iter().zip(&of_group) {
             let mut warn = |warning: String| warnings.push(format!("group {}: {warning}", group.name));
-            let mut view = GroupView::new(request, group, own_nodes, &mut nodes, &mut warn);
+            let mut view = GroupView::new(request, group, own_nodes, &mut nodes, &static_pods, &mut warn);
             view.apply_bounds(&windows, &mut warn);
             view.count_coming(request.now, |instance| {
-                instance.provider_id.is_empty() || members.contains_key(&*instance.provider_id)
+                instance.provider_id.is_empty() || !nodes_per_id.contains_key(&*instance.provider_id)
             });
             views.push(view);
         }
 
+        if let Some(node) = cluster
+            .nodes
+            .values()
+            .find(|node| node.provider_id.is_empty())
+            .filter(|_| views.iter().any(|view| view.counts.long_unregistered > 0))
+        {
+            warnings.push(format!(
+                "node {} has no providerID, so its instance cannot be told; run a cloud controller manager",
+                node.name
+            ));
+        }
         let mut counts = NodeCounts::default();
         nodes.iter().for_each(|node| counts.count(node.state));
         counts.unregistered = views.iter().map(|view| view.counts.unregistered).sum();
@@ -148,6 +170,7 @@ impl<'a> GroupView<'a> {
         group: &'a Group,
         own_nodes: &[usize],
         nodes: &mut [NodeView<'a>],
+        static_pods: &FxHashMap<&Sym, Resources>,
         mut warn: impl FnMut(String),
     ) -> Self {
         let Request { snapshot: Snapshot { cluster, .. }, settings, now, .. } = request;
@@ -164,7 +187,7 @@ impl<'a> GroupView<'a> {
         let mut counts = NodeCounts::default();
         let mut samples = Vec::new();
         for index in own_nodes {
-            let NodeView { node, member: Some((_, instance)), state } = &mut nodes[*index] else { continue };
+            let NodeView { node, member: Some((_, instance)), state, .. } = &mut nodes[*index] else { continue };
             let is_young = now.duration_since(node.created) < options.max_startup_time
                 && instance.state != InstanceState::SetAside;
             match state {
@@ -174,10 +197,12 @@ impl<'a> GroupView<'a> {
                 NodeState::Ready if is_young && is_settling(node, &expected, &waiting, now) => {
                     *state = NodeState::Starting
                 }
-                NodeState::Ready => {
+                // Whoever cordons a node often taints it too.
+                NodeState::Ready if !node.cordoned => {
                     samples.push(Sample {
                         node,
                         instance,
+                        static_pods: static_pods.get(&node.name).cloned().unwrap_or_default(),
                         attach_limits: cluster.attach_limits.get(&*node.name).map(|l| &**l),
                     });
                 }

@@ -13,6 +13,8 @@ use crate::{
 pub(crate) struct Sample<'a> {
     pub node: &'a Node,
     pub instance: &'a Instance,
+    /// What its mirror pods request.
+    pub static_pods: Resources,
     pub attach_limits: Option<&'a AttachLimits>,
 }
 
@@ -36,6 +38,12 @@ pub(crate) fn learn(
             Some(observed) => narrow(observed, sample),
             None => drop(seen.insert(machine, observe(group, sample, transient))),
         }
+    }
+    // A taint that nodes did not have at first was put on them later, and a new node will not have it.
+    for (observed, earlier) in
+        seen.iter_mut().filter_map(|(machine, observed)| Some((observed, lessons.machines.get(*machine)?)))
+    {
+        observed.taints.retain(|taint| earlier.taints.contains(taint));
     }
     lessons.machines.extend(seen.into_iter().map(|(machine, observed)| (machine.to_owned(), observed)));
     lessons.machines.retain(|name, _| group.machines.iter().any(|machine| machine.name == *name));
@@ -92,6 +100,7 @@ fn observe(group: &Group, sample: &Sample, transient: &TransientTaints) -> Obser
         taints: node.taints.iter().filter(|taint| !transient.contains(taint)).cloned().collect(),
         capacity: node.capacity.clone(),
         allocatable: node.allocatable.clone(),
+        static_pods: sample.static_pods.clone(),
         attach_limits: sample.attach_limits.cloned().unwrap_or_default(),
     }
 }
@@ -100,6 +109,9 @@ fn observe(group: &Group, sample: &Sample, transient: &TransientTaints) -> Obser
 fn narrow(observed: &mut Observed, sample: &Sample) {
     observed.labels.retain(|key, value| sample.node.labels.get(key) == Some(value));
     observed.taints.retain(|taint| sample.node.taints.contains(taint));
+    if observed.static_pods != sample.static_pods {
+        observed.static_pods.lower_to(&sample.static_pods);
+    }
     if observed.allocatable != sample.node.allocatable {
         observed.capacity.lower_to(&sample.node.capacity);
         observed.allocatable.lower_to(&sample.node.allocatable);

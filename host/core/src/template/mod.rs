@@ -208,6 +208,10 @@ impl Draft {
             self.node.capacity.set(name, observed.capacity.get(name).max(amount));
             self.origins.insert(Field::Allocatable(name.into()), FROM_NODES.into());
         }
+        self.node.allocatable.subtract(&observed.static_pods);
+        for (name, _) in observed.static_pods.iter() {
+            self.origins.insert(Field::Allocatable(name.into()), format!("{FROM_NODES}, less their static pods"));
+        }
         for (driver, limit) in &observed.attach_limits {
             self.attach_limits.insert(driver.clone(), *limit);
             self.origins.insert(Field::AttachLimit(driver.clone()), FROM_NODES.into());

@@ -157,7 +157,8 @@ impl<'s, 'a> Packer<'s, 'a> {
                 Some(zone) => {
                     let node = stage.buy(group, *zone);
                     if let Place::Planned { pinned, .. } = &mut stage.places[node] {
-                        *pinned = next.iter().any(|zone| !suits[*zone]);
+                        // Where it is the only next zone, a miss must still be noticed.
+                        *pinned = next.iter().any(|zone| !suits[*zone]) || (next.len() == 1 && suits.contains(&false));
                     }
                     return Some(node);
                 }

@@ -14,13 +14,13 @@ use crate::{
     plan::KeepReason,
     planner::{
         stage::{Resident, Stage, Totals, gpus_of_kind},
-        survey::NodeState,
+        survey::{NodeState, NodeView},
     },
     sched::ClassId,
 };
 
 pub(super) struct Ledger<'a> {
-    /// For each group, the instances that will be left.
+    /// For each group, the nodes that will be left. An instance that is no node does not fill a minimum.
     pub sizes: Vec<u32>,
     /// For each floor, its groups and the working nodes that will be left in them.
     floors: Vec<(Vec<bool>, u32)>,
@@ -38,17 +38,23 @@ impl<'a> Ledger<'a> {
         let (settings, cluster) = (stage.request.settings, &stage.request.snapshot.cluster);
         let floor = |floor: &crate::schedule::Floor| {
             let members: Vec<bool> = stage.groups.iter().map(|view| floor.groups.matches(view.group)).collect();
-            let ready = stage
-                .groups
+            let working = stage
+                .survey
+                .nodes
                 .iter()
-                .zip(&members)
-                .filter(|(_, is_member)| **is_member)
-                .map(|(view, _)| view.counts.ready);
-            let ready = ready.sum();
-            (members, ready)
+                .filter(|view| takes_pods(view) && view.member.is_some_and(|(group, _)| members[group]))
+                .count();
+            (members, working as u32)
         };
         let mut ledger = Self {
-            sizes: stage.groups.iter().map(|view| view.group.target - view.group.unfilled()).collect(),
+            sizes: stage
+                .groups
+                .iter()
+                .map(|view| {
+                    (view.group.target - view.group.unfilled())
+                        .saturating_sub(view.booting.len() as u32 + view.counts.long_unregistered)
+                })
+                .collect(),
             floors: settings.floors.iter().map(floor).collect(),
             totals: stage.totals.clone(),
             budgets: cluster.budgets.iter().map(|(name, budget)| (&**name, &**budget, budget.allowed.into())).collect(),
@@ -76,8 +82,7 @@ impl<'a> Ledger<'a> {
         let view = &stage.survey.nodes[host];
         let Some((group, _)) = view.member else { return };
         self.sizes[group] = self.sizes[group].saturating_add_signed(-times);
-        for (_, left) in self.floors.iter_mut().filter(|(members, _)| members[group] && view.state == NodeState::Ready)
-        {
+        for (_, left) in self.floors.iter_mut().filter(|(members, _)| members[group] && takes_pods(view)) {
             *left = left.saturating_add_signed(-times);
         }
         self.totals.add(view.node, &stage.request.settings.limits, -i64::from(times));
@@ -128,7 +133,7 @@ impl<'a> Ledger<'a> {
             };
         }
         for (floor, (members, left)) in settings.floors.iter().zip(&self.floors) {
-            if members[group] && node.state == NodeState::Ready && *left <= floor.min_nodes {
+            if members[group] && takes_pods(node) && *left <= floor.min_nodes {
                 let message = format!("Groups {} are at their floor of {} Ready nodes.", floor.groups, floor.min_nodes);
                 return keep(message, "Lower minNodes of that floor in the configuration.".into());
             }
@@ -221,6 +226,10 @@ impl<'a> Ledger<'a> {
         ];
         rules.into_iter().filter(|(applies, _)| *applies).map(|(_, blocker)| blocker)
     }
+}
+
+fn takes_pods(view: &NodeView) -> bool {
+    view.state == NodeState::Ready && !view.node.cordoned
 }
 
 fn uses_budget(pod: &Pod, budget: &Budget) -> bool {

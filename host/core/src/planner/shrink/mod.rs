@@ -111,6 +111,7 @@ impl<'a> Shrinker<'a> {
             let forced_by = forcing_window(stage, group);
             let checked = self
                 .check_node(stage, host, group)
+                .and_then(|()| check_unneeded(stage, host))
                 .and_then(|()| self.ledger.check_pods(stage, host, group, forced_by.is_some()));
             match checked
                 .and_then(|()| paused(stage, group))
@@ -256,9 +257,7 @@ impl<'a> Shrinker<'a> {
 
     /// The reasons between `Utilized` and `NoPlaceToMove`.
     fn check_evictable(&self, stage: &Stage<'a>, host: usize, group: usize) -> Result<(), Kept> {
-        if let Some(pod) = stage.hosts[host].needed_by {
-            return Err(Kept::new(KeepReason::Needed, format!("This plan counts on it for pod {}.", pod.key)));
-        }
+        check_unneeded(stage, host)?;
         self.ledger.check_pods(stage, host, group, false)
     }
 
@@ -296,6 +295,12 @@ impl<'a> Shrinker<'a> {
     }
 }
 
+fn check_unneeded(stage: &Stage, host: usize) -> Result<(), Kept> {
+    stage.hosts[host].needed_by.map_or(Ok(()), |pod| {
+        Err(Kept::new(KeepReason::Needed, format!("This plan counts on it for pod {}.", pod.key)))
+    })
+}
+
 fn check_permission(stage: &Stage, host: usize) -> Result<(), Kept> {
     let view = &stage.survey.nodes[host];
     let instance = view.member.map(|(_, instance)| instance);
@@ -307,6 +312,12 @@ fn check_permission(stage: &Stage, host: usize) -> Result<(), Kept> {
         ))
     } else if !stage.request.settings.scale_down.enabled {
         Err(Kept::advising(KeepReason::ScaleDownDisabled, "--scale-down-enabled is false.", "Drop that flag."))
+    } else if view.has_twin {
+        Err(Kept::advising(
+            KeepReason::Protected,
+            "Another Node has the same providerID, and so the same instance.",
+            "Delete the Node that is stale.",
+        ))
     } else if instance.is_some_and(|instance| instance.protected) {
         Err(Kept::advising(
             KeepReason::Protected,
