@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-/// Every machine has 4 cores and 16 GiB.
+/// A machine has 4 cores and 16 GiB, unless `allocatable` says otherwise.
 #[derive(Clone, Default)]
 pub struct Pool {
     pub name: String,
@@ -18,6 +18,9 @@ pub struct Pool {
     pub max: u32,
     pub size: u32,
     pub gpus: u32,
+    /// On AWS, stated in the group's tags.
+    pub allocatable: Vec<(String, String)>,
+    pub price: Option<f64>,
     pub labels: Vec<(String, String)>,
     /// Keys of taints with the value `true` and the effect `NoSchedule`.
     pub taints: Vec<String>,

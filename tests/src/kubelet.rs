@@ -24,13 +24,14 @@ fn step(kube: &Kube, fleet: &Fleet, cloud: Kind) -> Result<(), String> {
         (state.pools.clone(), state.boot_time)
     };
     let (nodes, pods) = (kube.try_list("/api/v1/nodes")?, kube.try_list("/api/v1/pods")?);
-    let mut alive = BTreeSet::new();
-    for (pool, machine) in pools.iter().flat_map(|pool| pool.machines.iter().map(move |machine| (pool, machine))) {
+    let (mut alive, known): (BTreeSet<_>, BTreeSet<_>) = (BTreeSet::new(), nodes.iter().map(name_of).collect());
+    let mut machines: Vec<_> =
+        pools.iter().flat_map(|pool| pool.machines.iter().map(move |machine| (pool, machine))).collect();
+    // Machines of different pools join mixed, as in a real cloud.
+    machines.sort_by_cached_key(|(_, machine)| machine.id.chars().rev().collect::<String>());
+    for (pool, machine) in machines {
         let node = node(pool, machine, cloud);
-        if !pool.is_dud
-            && machine.launched.elapsed() >= boot_time
-            && nodes.iter().all(|known| name_of(known) != name_of(&node))
-        {
+        if !pool.is_dud && machine.launched.elapsed() >= boot_time && !known.contains(name_of(&node)) {
             kube.try_create(&node)?;
         }
         alive.insert(name_of(&node).to_owned());
@@ -78,13 +79,17 @@ fn run_pod(kube: &Kube, pod: &Value, has_node: bool) -> Result<Value, String> {
     }
 }
 
-fn node(pool: &Pool, machine: &Machine, cloud: Kind) -> Value {
+pub fn node(pool: &Pool, machine: &Machine, cloud: Kind) -> Value {
     let (name, (provider_id, mut labels)) = (format!("{}-{}", pool.name, machine.id), cloud.identity(pool, machine));
     let standard =
         [("kubernetes.io/hostname", name.as_str()), ("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
     let own = pool.labels.iter().filter(|_| !pool.drops_labels).map(|(key, value)| (key.as_str(), value.as_str()));
     standard.into_iter().chain(own).for_each(|(key, value)| labels[key] = value.into());
-    let amounts = |cpu: &str, memory: &str| json!({"cpu": cpu, "memory": memory, "pods": "58", "ephemeral-storage": "17Gi", "nvidia.com/gpu": pool.gpus.to_string()});
+    let amounts = |cpu: &str, memory: &str| {
+        let mut amounts = json!({"cpu": cpu, "memory": memory, "pods": "58", "ephemeral-storage": "17Gi", "nvidia.com/gpu": pool.gpus.to_string()});
+        pool.allocatable.iter().for_each(|(name, amount)| amounts[name] = amount.as_str().into());
+        amounts
+    };
     // A node with a wrong label is dated past the minute that it would get to correct it.
     let age = Duration::from_secs(if pool.drops_labels { 120 } else { 0 });
     let ready =

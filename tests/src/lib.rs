@@ -8,6 +8,6 @@ pub mod clouds;
 pub mod control_plane;
 pub mod fleet;
 pub mod http;
-mod kubelet;
+pub mod kubelet;
 pub mod objects;
 pub mod process;

@@ -62,7 +62,8 @@ pub fn provider_name(options: &Options) -> &str {
 pub fn aws(options: &Options, selection: &Selection, registry: &Registry) -> anyhow::Result<Aws> {
     let mut aws = Aws::connect(selection, runtime()?).map_err(|why| anyhow!(why))?;
     aws.static_types = options.static_instance_types;
-    aws.wants_prices = options.settings.moves.consolidate || registry.may_use_prices();
+    aws.wants_prices =
+        if options.settings.moves.consolidate { Arc::new(true.into()) } else { registry.uses_prices.clone() };
     Ok(aws)
 }
 

@@ -119,7 +119,7 @@ fn check_rbac(api: &Api, options: &Options, findings: &mut Findings) -> anyhow::
 
 fn check_aws(options: &Options, registry: &Registry, findings: &mut Findings) -> anyhow::Result<()> {
     let mut aws = cloud::aws(options, &Selection::default(), registry)?;
-    aws.wants_prices = false;
+    aws.wants_prices = Default::default();
     let denied = aws.denied_reads();
     denied.iter().for_each(|error| findings.problem(format!("IAM: {error}")));
     if denied.is_empty() {

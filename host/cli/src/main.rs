@@ -58,8 +58,7 @@ fn execute(command: Command, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Command::Simulate(arguments) => simulate::simulate(arguments, &options()?, matches)?,
         Command::Snapshot(arguments) => plan::snapshot(arguments, &options()?)?,
         Command::Doctor => return doctor::doctor(&options()?),
-        Command::Plugin(author::Command::Test(arguments)) => return author::test(arguments, &options()?),
-        Command::Plugin(command) => author::execute(command)?,
+        Command::Plugin(command) => return author::execute(command, options),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut args::definition(), "concertina", &mut script);

@@ -1,6 +1,6 @@
 //! A node pool's instance group in one zone, as a node group.
 
-use concertina_sdk::{CloudError, ErrorKind, Value, provider::*};
+use concertina_sdk::{CloudError, ErrorKind, Labels, Value, provider::*};
 
 use crate::{items, last_segment, node, number, text};
 
@@ -89,6 +89,14 @@ pub fn node_group(
     group
 }
 
+/// Per-group options, from resource labels such as `concertina-option-scaledownutilizationthreshold=0_6`.
+pub fn options(labels: &Labels) -> Labels {
+    let option = |(key, value): (&String, &String)| {
+        Some((key.strip_prefix("concertina-option-")?.into(), value.replace('_', ".")))
+    };
+    labels.iter().filter_map(option).collect()
+}
+
 fn read_autoscaling(group: &mut NodeGroup, cluster: &Value, pool: &Value) {
     let own = &pool["autoscaling"];
     if cluster["autopilot"]["enabled"] == true {
@@ -139,4 +147,16 @@ pub fn first_error(holder: &Value) -> Option<CloudError> {
         _ => ErrorKind::Invalid,
     };
     Some(CloudError::new(kind, format!("{code}: {}", text(&error["message"]))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_come_from_resource_labels() {
+        let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+        let labels = [pair("concertina-option-scaledownutilizationthreshold", "0_6"), pair("max", "5")];
+        assert_eq!(options(&labels.into()), [pair("scaledownutilizationthreshold", "0.6")].into());
+    }
 }

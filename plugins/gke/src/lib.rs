@@ -77,7 +77,10 @@ impl TemplateSource for Gke {
 
     fn describe(_: &NoSettings, group: &Group, machine: &Machine) -> Result<Option<Description>, String> {
         let Some(document) = group.document(node::DOCUMENT) else { return Ok(None) };
-        node::describe(&document.parse().map_err(|why| format!("the pool is not JSON: {why}"))?, machine).map(Some)
+        let pool = document.parse().map_err(|why| format!("the pool is not JSON: {why}"))?;
+        let mut node = node::describe(&pool, machine)?;
+        node.options = group::options(&group.tags);
+        Ok(Some(node))
     }
 }
 

@@ -57,6 +57,10 @@ impl Moto {
         let (name, pair) = (pool.name.as_str(), |key: &str, value: &str| (key.to_owned(), value.to_owned()));
         let mut tags =
             vec![pair("k8s.io/cluster-autoscaler/enabled", "true"), pair("k8s.io/cluster-autoscaler/demo", "owned")];
+        tags.extend(
+            pool.allocatable.iter().map(|(key, value)| pair(&format!("{TEMPLATE_TAG}/resources/{key}"), value)),
+        );
+        tags.extend(pool.price.map(|price| pair("concertina.dev/price-per-hour", &price.to_string())));
         if pool.managed {
             tags.extend([pair("eks:cluster-name", "demo"), pair("eks:nodegroup-name", name)]);
             let nodegroup = json!({"nodegroupName": name, "subnets": ["s"], "nodeRole": "arn:aws:iam::123456789012:role/node", "labels": pool.label_map(), "taints": pool.taint_list("NO_SCHEDULE")});

@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use concertina_core::model::{Selector, quantity};
 use concertina_tests::process::*;
+use serde_json::Value;
 
 use crate::{plan, sample, write};
 
@@ -76,6 +77,8 @@ fn deep_nesting_and_alias_bombs_are_refused() {
             .to_lowercase()
             .contains("limit")
     );
+    let long_text_many_times = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(10_000));
+    assert!(refusal("-f", "wide.yaml", long_text_many_times).contains("limit"));
     refusal("-f", "deep.json", format!("{{\"AutoScalingGroups\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
 }
 
@@ -129,18 +132,29 @@ fn no_text_makes_a_parser_panic() {
     assert!(accepted > 1000);
 }
 
+/// Whether `new` has every field of `old`, with the same value.
+fn keeps(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (_, Value::Object(fields)) => fields.iter().all(|(name, field)| keeps(&new[name], field)),
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
+        }
+        _ => new == old,
+    }
+}
+
 #[test]
-fn a_stored_snapshot_of_every_released_format_gives_its_plan() {
-    let folder = repository().join("tests/fixtures/format-1");
-    let replayed = plan(&format!("-f {}", folder.join("snapshot.json").display()));
-    let stored: serde_json::Value = std::fs::read_to_string(folder.join("plan.json")).unwrap().parse().unwrap();
-    assert_eq!(
-        [&replayed["scaleUps"], &replayed["scaleDowns"], &replayed["templates"]],
-        [&stored["scaleUps"], &stored["scaleDowns"], &stored["templates"]]
-    );
-    let newer =
-        std::fs::read_to_string(folder.join("snapshot.json")).unwrap().replacen("\"version\":1", "\"version\":2", 1);
-    assert!(refusal("-f", "newer.json", newer).contains("newer release"));
+fn a_stored_snapshot_of_every_released_format_opens_whole_and_gives_its_plan() {
+    for name in ["live", "volumes", "affinity", "budget"] {
+        let path = |kind: &str| repository().join(format!("tests/fixtures/format-1/{name}-{kind}.json"));
+        let [snapshot, stored_plan] = ["snapshot", "plan"].map(|kind| std::fs::read_to_string(path(kind)).unwrap());
+        let saved_again = output(concertina().args(["snapshot", "-f"]).arg(path("snapshot")));
+        assert!(keeps(&saved_again.parse().unwrap(), &snapshot.parse().unwrap()), "{name} lost something");
+        let replayed = plan(&format!("-f {}", path("snapshot").display()));
+        assert!(keeps(&replayed, &stored_plan.parse().unwrap()), "{replayed}");
+        let newer = snapshot.replacen("\"version\":1", "\"version\":2", 1);
+        assert!(refusal("-f", "newer.json", newer).contains("newer release"));
+    }
 }
 
 #[test]

@@ -145,3 +145,77 @@ fn eks_templates_are_just_under_real_nodes() {
         assert!((real * 97 / 100..=real).contains(&ours), "{kind}: {ours} for {real}");
     }
 }
+
+/// A group whose instances are named after their zone and a number, such as `a1`.
+fn group_of(instances: &[&str], changes: Value) -> Value {
+    let instance = |id: &&str| json!({"InstanceId": id, "InstanceType": "m5.xlarge", "AvailabilityZone": format!("us-east-1{}", &id[..1]), "LifecycleState": "InService"});
+    let mut group = group("g", changes);
+    (group["DesiredCapacity"], group["Instances"]) = (instances.len().into(), instances.iter().map(instance).collect());
+    group
+}
+
+fn node(name: &str, instance: &str, mut spec: Value) -> Value {
+    let (zone, room) =
+        (format!("us-east-1{}", &instance[..1]), json!({"cpu": "3920m", "memory": "14Gi", "pods": "58"}));
+    spec["providerID"] = format!("aws:///{zone}/{instance}").into();
+    let labels = json!({"topology.kubernetes.io/zone": zone, "node.kubernetes.io/instance-type": "m5.xlarge"});
+    let status = json!({"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": spec, "status": status})
+}
+
+fn kept(plan: &Value) -> Vec<String> {
+    let nodes = plan["keptNodes"].as_array().unwrap().iter();
+    nodes.map(|kept| format!("{} {}", kept["node"].as_str().unwrap(), kept["reason"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn an_empty_node_stays_while_another_node_names_its_instance() {
+    let others =
+        [node("stale", "a1", json!({})), node("real", "a1", json!({})), pod("db", json!({"nodeName": "real"}))];
+    assert_eq!(kept(&plan_of(&[group_of(&["a1"], json!({}))], &others, "")), ["real Protected", "stale Protected"]);
+}
+
+#[test]
+fn an_instance_that_is_no_node_yet_does_not_count_towards_the_minimum() {
+    let plan = plan_of(&[group_of(&["a1", "a2"], json!({"MinSize": 1}))], &[node("only", "a2", json!({}))], "");
+    assert_eq!(kept(&plan), ["only MinSize"]);
+}
+
+#[test]
+fn a_cordoned_node_does_not_hold_up_a_floor() {
+    let (_folder, config) =
+        write("config.yaml", "apiVersion: concertina.dev/v1\nkind: Config\nfloors: [{groups: [g], minNodes: 1}]");
+    let nodes = [node("cordoned", "a1", json!({"unschedulable": true})), node("open", "a2", json!({}))];
+    let plan = plan_of(&[group_of(&["a1", "a2"], json!({}))], &nodes, &format!("--config {config}"));
+    assert_eq!(kept(&plan), ["open MinSize"]);
+}
+
+#[test]
+fn the_taint_of_a_node_that_is_being_interrupted_is_not_learned() {
+    let doomed = json!({"unschedulable": true, "taints": [{"key": "example.com/interrupted", "effect": "NoSchedule"}]});
+    let plan = plan_of(&[group_of(&["a1"], json!({}))], &[node("n", "a1", doomed), pod("a", json!({}))], "");
+    assert_eq!(growth(&plan), ["g 2"]);
+}
+
+#[test]
+fn a_static_pod_counts_against_a_new_node() {
+    let mut proxy = pod("proxy", json!({"nodeName": "n"}));
+    proxy["metadata"]["namespace"] = "kube-system".into();
+    proxy["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "digest"});
+    let others = [node("n", "a1", json!({})), proxy, pod("a", json!({}))];
+    assert_eq!(plan_of(&[group_of(&["a1"], json!({}))], &others, "")["pods"][0]["reason"], "NoMatchingGroup");
+}
+
+#[test]
+fn a_toleration_is_the_first_advice_only_where_it_would_be_enough() {
+    let tags = |gpus: &str| {
+        let tag = |key: &str, value: &str| json!({"Key": format!("k8s.io/cluster-autoscaler/node-template/{key}"), "Value": value});
+        json!({"Tags": [tag("taint/special", "true:NoSchedule"), tag("resources/nvidia.com/gpu", gpus)]})
+    };
+    let mut wants_gpu = pod("a", json!({}));
+    wants_gpu["spec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] = "1".into();
+    for (gpus, advice) in [("1", "To run on group tainted"), ("0", "Group plain offers no nvidia.com/gpu")] {
+        let plan = plan_of(&[group("plain", json!({})), group("tainted", tags(gpus))], &[wants_gpu.clone()], "");
+        assert!(plan["pods"][0]["advice"][0].as_str().unwrap().starts_with(advice), "{}", plan["pods"]);
+    }
+}

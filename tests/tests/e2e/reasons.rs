@@ -50,6 +50,7 @@ fn the_condition_follows_a_pod_from_a_failed_launch_to_its_node() {
         plan
     });
     assert_eq!(live, replayed);
+
     assert!(live["pods"].to_string().contains("ProvisioningAttemptFailed"));
 
     bed.set_boot_time(0);

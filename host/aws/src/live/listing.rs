@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    sync::atomic::Ordering,
     time::{Duration, Instant},
 };
 
@@ -134,7 +135,7 @@ impl Aws {
         }
 
         let mut groups = inventory.groups(&self.discovery);
-        for group in groups.iter_mut().filter(|_| self.wants_prices) {
+        for group in groups.iter_mut().filter(|_| self.wants_prices.load(Ordering::Relaxed)) {
             super::prices::add_price(group, &inventory, &clients.signed, cache, until).await;
         }
         Ok(groups)

@@ -5,7 +5,10 @@ mod prices;
 mod sdk;
 mod signed;
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use aws_config::{BehaviorVersion, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_smithy_http_client::tls;
@@ -47,7 +50,7 @@ pub struct Aws {
     names: Vec<String>,
     discovery: Discovery,
     /// Ask the price APIs. Only some policies have a use for prices, and the calls need permissions of their own.
-    pub wants_prices: bool,
+    pub wants_prices: Arc<AtomicBool>,
     /// Never ask EC2 about a type that the built-in table has.
     pub static_types: bool,
     cache: listing::Cache,
@@ -86,7 +89,7 @@ impl Aws {
             clients,
             names,
             discovery,
-            wants_prices: false,
+            wants_prices: Arc::default(),
             static_types: false,
             cache: Default::default(),
         })

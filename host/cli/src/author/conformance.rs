@@ -6,9 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use concertina_controller::Describer;
 use concertina_core::{
+    memory::{Lessons, Memory},
     model::{CloudError, ErrorKind, Group, Instance, InstanceState},
     provider::{Operation, Progress, Provider},
+    template::Template,
+    time::Timestamp,
 };
 
 use crate::{cloud, flags::Options, output, plugins::Registry};
@@ -27,10 +31,13 @@ struct Suite {
 pub fn check(name: &str, group: Option<&str>, options: &Options) -> anyhow::Result<ExitCode> {
     let mut options = options.clone();
     options.provider = name.into();
-    let mut suite =
-        Suite { provider: cloud::provider(&options, &Registry::load(&options, false)?, group.is_none())?, failures: 0 };
-    suite.reading_duties()?;
+    let registry = Registry::load(&options, false)?;
+    let mut suite = Suite { provider: cloud::provider(&options, &registry, group.is_none())?, failures: 0 };
+    suite.reading_duties(&registry, &options)?;
     match group {
+        Some(_) if suite.failures > 0 => {
+            output::write(b"NOT RUN  growing, withdrawing and deleting, since a reading duty failed\n")?
+        }
         Some(group) => suite.changing_duties(group)?,
         None => output::write(
             b"NOT RUN  growing, withdrawing and deleting; pass --group NAME to let the test buy one machine\n",
@@ -89,7 +96,7 @@ impl Suite {
         })
     }
 
-    fn reading_duties(&mut self) -> anyhow::Result<()> {
+    fn reading_duties(&mut self, registry: &Registry, options: &Options) -> anyhow::Result<()> {
         let listed = self.duty("lists its groups", |suite| {
             let groups = suite.provider.list().map_err(|error| error.message)?;
             require(!groups.is_empty(), "it lists none").map(|()| groups)
@@ -101,11 +108,15 @@ impl Suite {
             })
         })?;
         self.duty("states CPU, memory and pods of each machine", |_| {
-            let lacking = groups
-                .iter()
-                .flat_map(|group| &group.machines)
-                .find(|machine| ["cpu", "memory", "pods"].iter().any(|name| machine.capacity.get(name) == 0));
-            lacking.map_or(Ok(()), |machine| Err(format!("machine {:?} lacks one", machine.name)))
+            // Its template source may be the one to state them.
+            let mut described = groups.clone();
+            Describer::default().describe(&mut described, registry, &mut Memory::default(), Timestamp::now());
+            described.iter().filter(|group| !group.machines.is_empty()).try_for_each(|group| {
+                let template = Template::build(group, &Lessons::default(), &options.settings.taints);
+                let lacking =
+                    ["cpu", "memory", "pods"].into_iter().find(|name| template.node().allocatable.get(name) <= 0);
+                lacking.map_or(Ok(()), |name| Err(format!("a node of group {} has no {name}", group.name)))
+            })
         })?;
         self.duty("maps each running instance to a node", |_| {
             let mut running = groups

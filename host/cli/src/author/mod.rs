@@ -6,9 +6,9 @@ mod scaffold;
 mod ship;
 mod test;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, process::ExitCode};
 
-pub use test::test;
+use crate::flags::Options;
 
 /// What `plugin build` writes, and the other commands read by default.
 const DEFAULT_FILE: &str = "plugin.wasm";
@@ -58,15 +58,16 @@ pub enum Command {
     },
 }
 
-/// Every command but `test`, which takes the policy flags too.
-pub fn execute(command: &Command) -> anyhow::Result<()> {
-    match command {
+/// Only `test` takes the policy flags, and so calls `options`.
+pub fn execute(command: &Command, options: impl FnOnce() -> anyhow::Result<Options>) -> anyhow::Result<ExitCode> {
+    let done = match command {
         Command::New { kind, name } => scaffold::create(*kind, name),
         Command::Build { output, module } => build::build(output, module.as_deref()),
         Command::Inspect { file } => ship::inspect(file),
         Command::Configmap(arguments) => ship::config_map(arguments),
         Command::Push { image, file } => ship::push(image, file),
         Command::Pull { image, output } => ship::pull(image, output),
-        Command::Test(_) => Ok(()),
-    }
+        Command::Test(arguments) => return test::test(arguments, &options()?),
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

@@ -9,8 +9,9 @@ use serde_json::value::RawValue;
 /// A dump of 5,000 nodes and 150,000 real pods is about 2 GB of JSON.
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_DEPTH: usize = 64;
-/// What aliases may add to one document.
-const MAX_REPLAYED_EVENTS: usize = 2_000_000;
+/// What aliases may add to a file, beside one value for each of its bytes.
+const ALIASED_VALUES: usize = 200_000;
+const ALIASED_BYTES: usize = 16 << 20;
 
 /// `-` is standard input.
 pub fn read_bytes(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
@@ -57,15 +58,18 @@ pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     Ok(text)
 }
 
-fn yaml_options() -> serde_saphyr::Options {
+fn yaml_options(length: usize) -> serde_saphyr::Options {
+    let (values, bytes) = (ALIASED_VALUES + length, ALIASED_BYTES + 16 * length);
     let mut budget = serde_saphyr::Budget::default();
     (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);
-    (budget.max_total_scalar_bytes, budget.max_depth) = (MAX_FILE_BYTES as usize, MAX_DEPTH);
+    (budget.max_total_scalar_bytes, budget.max_depth) = (bytes, MAX_DEPTH);
     // Dumps from Python use one anchor very many times. What that expands to is limited instead.
-    (budget.enforce_alias_anchor_ratio, budget.max_aliases) = (false, MAX_REPLAYED_EVENTS);
+    budget.enforce_alias_anchor_ratio = false;
+    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (values, values, values);
+    (budget.max_recorded_anchor_events, budget.max_recorded_anchor_bytes) = (values, bytes);
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
-    options.alias_limits.max_total_replayed_events = MAX_REPLAYED_EVENTS;
+    options.alias_limits.max_total_replayed_events = values;
     // A label may be `yes` or `on`, and a version `007`.
     (options.strict_booleans, options.leading_zero_numbers_as_strings, options.underscored_numbers_as_strings) =
         (true, true, true);
@@ -88,7 +92,7 @@ impl<'de> Deserialize<'de> for AsJson {
 /// Each document of a JSON or YAML text, as JSON. Empty ones are left out.
 pub fn documents(text: &str) -> anyhow::Result<Vec<Cow<'_, str>>> {
     let from_yaml = || {
-        let documents: Vec<AsJson> = serde_saphyr::from_multiple_with_options(text, yaml_options())?;
+        let documents: Vec<AsJson> = parse_yaml(text)?;
         anyhow::Ok(documents.into_iter().filter(|json| json.0 != "null").map(|json| json.0.into()).collect())
     };
     if !text.trim_start().starts_with(['{', '[']) {
@@ -114,13 +118,25 @@ pub fn to_json(text: &str) -> anyhow::Result<String> {
 
 /// A file of our own format. An error gives the line, and the key that was probably meant.
 pub fn parse_one<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
-    let parsed = serde_saphyr::from_multiple_with_options::<T>(text, yaml_options())
-        .map_err(|error| anyhow!(with_suggestion(&error.to_string())))?;
-    match <[T; 1]>::try_from(parsed) {
+    match <[T; 1]>::try_from(parse_yaml(text)?) {
         Ok([only]) => Ok(only),
         Err(none) if none.is_empty() => bail!("it is empty"),
         Err(several) => bail!("it holds {} documents; join them into one", several.len()),
     }
+}
+
+fn parse_yaml<T: DeserializeOwned>(text: &str) -> anyhow::Result<Vec<T>> {
+    serde_saphyr::from_multiple_with_options(text, yaml_options(text.len())).map_err(|error| {
+        let message = error.to_string();
+        let line = message.rsplit_once("line ").and_then(|(_, rest)| rest.split(',').next()).unwrap_or("1");
+        if ["recursion limit", "budget breached: Depth"].iter().any(|sign| message.starts_with(sign)) {
+            anyhow!("line {line} is nested past the limit of {MAX_DEPTH} levels; flatten it")
+        } else if ["budget breached", "alias replay", "alias expansion"].iter().any(|sign| message.starts_with(sign)) {
+            anyhow!("the aliases at line {line} expand past the limit for a file of this size; write their values out")
+        } else {
+            anyhow!(with_suggestion(&message))
+        }
+    })
 }
 
 fn with_suggestion(message: &str) -> String {

@@ -5,7 +5,14 @@ mod last_good;
 pub mod oci;
 mod priority;
 
-use std::{cell::OnceCell, path::PathBuf, sync::Arc};
+use std::{
+    cell::OnceCell,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use anyhow::{Context, anyhow, bail};
 use concertina_calls::{Grant, NoCalls};
@@ -31,6 +38,8 @@ const BUILT_IN_EXPANDERS: [&str; 6] = ["least-waste", "most-pods", "least-nodes"
 const BUILT_IN_PROVIDERS: [&str; 3] = ["gke", "aks", "cluster-api"];
 
 pub struct Registry {
+    /// Whether some expander may look at prices. It follows the ConfigMaps.
+    pub uses_prices: Arc<AtomicBool>,
     sandbox: Arc<Sandbox>,
     entries: Vec<PluginEntry>,
     discovery: Vec<String>,
@@ -101,6 +110,7 @@ impl Registry {
             outside: Vec::new(),
             chain: Vec::new(),
             default_reasons: None,
+            uses_prices: Arc::default(),
             sandbox,
         };
         for entry in &options.plugins {
@@ -126,6 +136,7 @@ impl Registry {
         }
         registry.default_reasons = Some(registry.built_in("default-reasons")?.clone());
         registry.config_maps.reserve(registry.outside.iter().map(|(plugin, _)| plugin.name().to_owned()).collect());
+        registry.note_use_of_prices();
         Ok(registry)
     }
 
@@ -167,9 +178,9 @@ impl Registry {
         self.config_maps.news.drain(..).chain(self.priority.news.take()).collect()
     }
 
-    pub fn may_use_prices(&self) -> bool {
-        self.chain.iter().any(|plugin| plugin.name() == "price")
-            || self.outside.iter().any(|(plugin, _)| plugin.is(Kind::Expander))
+    fn note_use_of_prices(&self) {
+        let has_price = self.chain.iter().any(|plugin| plugin.name() == "price");
+        self.uses_prices.store(has_price || self.others(Kind::Expander).next().is_some(), Ordering::Relaxed);
     }
 
     pub fn provider_names(&self) -> impl Iterator<Item = String> {
@@ -237,6 +248,7 @@ impl Registry {
 impl Plugins for Registry {
     fn refresh(&mut self, cluster: &Cluster) -> Vec<String> {
         let mut warnings = self.config_maps.refresh(cluster);
+        self.note_use_of_prices();
         let entry = self.entry_of_built_in("priority");
         if let Some(plugin) =
             self.chain.iter_mut().find(|plugin| plugin.name() == "priority" && entry.settings.is_none())

@@ -10,7 +10,7 @@ use super::{
     stage::{Limit, Place, Stage},
 };
 use crate::{
-    model::{Pod, Sym},
+    model::{Node, Pod, Sym},
     plan::{PodReason, PodVerdict},
     policy::{Failure, Mode, Outcome, Wording},
     sched::{ClassId, NodeId, Refusal},
@@ -190,7 +190,7 @@ fn homeless<'a>(
                 causes.insert(group, (refused, name.into(), refused.to_string().into()));
             }
             outcome.verdicts.extend(causes.get(&group).map(|(_, name, cause)| (name.clone(), cause.clone())));
-            refusals.push((refused, name));
+            refusals.push((refused, view));
         } else if let Some(failure) = &view.failing {
             advice.push(format!(
                 "Group {name} is failing to launch: remove the cause, or add a group of another instance type or zone."
@@ -204,9 +204,21 @@ fn homeless<'a>(
         }
     }
     if advice.is_empty() {
-        refusals.sort_by(|a, b| a.0.distance().total_cmp(&b.0.distance()));
-        refusals.dedup_by_key(|(refused, _)| std::mem::discriminant(refused));
-        advice.extend(refusals.iter().take(3).map(|(refused, group)| refused.advice(group)));
+        // A toleration or a label is no fix for a group whose nodes are too small anyway.
+        let requests = &demand.pods[0].shape.requests;
+        let is_in_vain = |refused: &Refusal, node: &Node| {
+            !matches!(refused, Refusal::Insufficient { .. })
+                && requests.iter().any(|(name, amount)| amount > node.allocatable.get(name))
+        };
+        let mut ranked: Vec<_> = refusals
+            .iter()
+            .map(|(refused, view)| (is_in_vain(refused, view.template.node()), refused, &view.group.name))
+            .collect();
+        ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.distance().total_cmp(&b.1.distance())));
+        ranked.dedup_by_key(|(_, refused, _)| std::mem::discriminant(*refused));
+        advice.extend(ranked.iter().take(3).map(|(in_vain, refused, group)| {
+            refused.advice(group) + if *in_vain { " Its nodes would still be too small." } else { "" }
+        }));
     } else {
         outcome.reason = if limits.is_empty() { PodReason::CloudCapacityError } else { PodReason::LimitReached };
         limits.dedup();

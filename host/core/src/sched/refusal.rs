@@ -63,7 +63,7 @@ impl Refusal<'_> {
             Self::Taint(taint) => format!("To run on group {group}, add this toleration: {}.", taint.toleration_yaml()),
             Self::VolumeOutOfReach(claim) => format!("Add a group in the zone of the volume for claim {claim}."),
             Self::Insufficient { resource, free: ..=0, .. } => format!(
-                "The nearest group, {group}, offers no {resource}. If its nodes do have it, state the amount in the \
+                "Group {group} offers no {resource}. If its nodes do have it, state the amount in the \
                  group's node-template tag resources/{resource}; otherwise add a group that has it."
             ),
             Self::Insufficient { resource, wanted, free } => format!(
@@ -85,10 +85,11 @@ impl Refusal<'_> {
     /// Lower is nearer to fitting. A pod that fails a later filter has passed the earlier ones.
     pub fn distance(&self) -> f64 {
         match self {
+            Self::Insufficient { free: ..=0, .. } => 6.0,
             Self::Selector(..) | Self::Affinity(_) => 5.0,
             Self::Taint(_) | Self::Cordoned => 4.0,
             Self::VolumeOutOfReach(_) | Self::Claim => 3.0,
-            Self::Insufficient { wanted, free, .. } => 2.0 - (*free).max(0) as f64 / *wanted as f64,
+            Self::Insufficient { wanted, free, .. } => 2.0 - *free as f64 / *wanted as f64,
             _ => 0.0,
         }
     }

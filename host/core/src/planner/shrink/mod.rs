@@ -297,7 +297,11 @@ impl<'a> Shrinker<'a> {
 
 fn check_unneeded(stage: &Stage, host: usize) -> Result<(), Kept> {
     stage.hosts[host].needed_by.map_or(Ok(()), |pod| {
-        Err(Kept::new(KeepReason::Needed, format!("This plan counts on it for pod {}.", pod.key)))
+        Err(Kept::advising(
+            KeepReason::Needed,
+            format!("This plan counts on it for pod {}.", pod.key),
+            "It is judged again once that pod is placed. To free it, make room for the pod on another node.",
+        ))
     })
 }
 

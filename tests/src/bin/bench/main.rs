@@ -1,0 +1,42 @@
+//! The benchmarks. `scripts/bench` builds the release binary and runs this on it; docs/performance.md has the methods.
+
+mod fleet;
+mod live;
+mod planning;
+mod scheduler;
+mod usage;
+
+use concertina_tests::control_plane::Kube;
+use serde_json::Value;
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["plan"] => planning::run(),
+        ["scheduler"] => scheduler::run(),
+        ["live"] => live::run(),
+        ["fleet", workloads @ ..] if !workloads.is_empty() => workloads.iter().for_each(|path| fleet::run(path)),
+        _ => {
+            eprintln!("usage: bench plan | scheduler | live | fleet WORKLOAD.json...");
+            std::process::exit(2);
+        }
+    }
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn create_all(kube: &Kube, objects: &[Value]) {
+    std::thread::scope(|scope| {
+        for share in objects.chunks(objects.len().div_ceil(8)) {
+            scope.spawn(|| share.iter().for_each(|object| drop(kube.try_create(object).unwrap())));
+        }
+    });
+}
+
+fn count_unbound(kube: &Kube) -> usize {
+    kube.list("/api/v1/pods?fieldSelector=spec.nodeName%3D").len()
+}
