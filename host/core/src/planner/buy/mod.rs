@@ -1,6 +1,7 @@
 //! Rounds of buying: offer each group's option, let the expanders choose, commit, and go on with the pods left.
 
 mod balance;
+mod bound;
 mod demand;
 mod fleet;
 mod minimums;
@@ -50,6 +51,9 @@ struct Buyer<'s, 'a> {
 /// Buys nodes for the pods that `demands` have left, and returns the expanders' notes with the group of each.
 pub(super) fn buy<'a>(stage: &mut Stage<'a>, demands: &mut [Demand<'a>], order: &Order) -> Vec<(usize, String)> {
     let served = demand::match_groups(stage, demands, order.may_grow);
+    if order.budget.is_finite() && bound::least_price(stage, demands, &served) > order.budget + 1e-9 {
+        return Vec::new();
+    }
     let wants_partial = stage.advisors.expanders.iter().any(|expander| expander.wants_partial_options());
     let cache = vec![None; served.len()];
     let planner = wants_partial.then(partial::FleetPlanner::default);
