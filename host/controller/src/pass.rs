@@ -172,6 +172,7 @@ impl<'a> Controller<'a> {
         for status in &plan.groups {
             let known = memory.groups.entry(status.name.clone()).or_default();
             known.lessons.clone_from(&status.lessons);
+            known.packing.clone_from(&status.packing);
             known.bought_for.retain(|key| snapshot.cluster.pods.get(key.as_str()).is_some_and(|pod| pod.is_unplaced()));
         }
         let waiting = plan.kept_nodes.iter().filter(|kept| kept.unneeded).map(|kept| &kept.node);

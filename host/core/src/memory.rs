@@ -99,11 +99,23 @@ pub struct GroupMemory {
     /// One pod of each kind that the latest nodes were bought for.
     #[serde(skip_serializing_if = "is_default")]
     pub bought_for: Vec<String>,
+    /// The pending pods that its coming nodes are to hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub packing: Vec<NodeLoad>,
     #[serde(skip_serializing_if = "is_default")]
     pub lessons: Lessons,
     /// The last good answers of template sources, by instance type.
     #[serde(skip_serializing_if = "is_default")]
     pub descriptions: BTreeMap<String, Vec<Description>>,
+}
+
+/// Nodes that hold the same pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeLoad {
+    pub nodes: u32,
+    /// How many of each kind, by a digest of their owner and size.
+    pub pods: BTreeMap<String, u32>,
 }
 
 /// A scale-up, from just before the call until its nodes have come.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
-    memory::Lessons,
+    memory::{Lessons, NodeLoad},
     model::{CloudError, Sym},
     policy::Price,
     settings::GroupOptions,
@@ -182,6 +182,7 @@ pub struct GroupStatus {
     pub options: GroupOptions,
     pub failure: Option<CloudError>,
     pub lessons: Lessons,
+    pub packing: Vec<NodeLoad>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -33,20 +33,6 @@ fn load<'c>(cluster: &'c Cluster, wanted: &[&'c Pod], left_out: &str) -> (Simula
     (simulation, wanted)
 }
 
-/// Least allocated and balanced allocation weigh 1 each, node affinity 2 and soft taints 3.
-fn score(simulation: &Simulation, class: ClassId, id: NodeId) -> f64 {
-    let (shape, node, free) = (simulation.shape(class), simulation.node(id), simulation.free_cpu_and_memory(id));
-    let left = |free: i64, wanted: i64, has: i64| ((free as f64 - wanted as f64) / has.max(1) as f64).max(0.0);
-    let cpu = left(free[0], shape.requests.cpu(), node.allocatable.cpu());
-    let memory = left(free[1], shape.requests.memory(), node.allocatable.memory());
-    let (untainted, liked) = shape.liking(node);
-    let all_liking: i64 = shape.preferred_nodes.iter().map(|(weight, _)| i64::from(*weight)).sum();
-    (cpu + memory) / 2.0
-        + (1.0 - (cpu - memory).abs() / 2.0)
-        + 2.0 * liked as f64 / all_liking.max(1) as f64
-        + 3.0 * f64::from(untainted)
-}
-
 impl World<'_> {
     /// Whether some pod has newly become unschedulable.
     pub(crate) fn schedule(&mut self) -> bool {
@@ -63,11 +49,7 @@ impl World<'_> {
         let mut decisions: Vec<(Arc<str>, Option<Sym>)> = Vec::new();
         let mut last_refused = None;
         for (pod, class) in pending.into_iter().zip(classes) {
-            let nodes = 0..if last_refused == Some(class) { 0 } else { simulation.node_count() };
-            let scored = nodes
-                .filter(|node| simulation.check(class, *node).is_ok())
-                .map(|node| (score(&simulation, class, node), node));
-            let best = scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, node)| node);
+            let best = if last_refused == Some(class) { None } else { simulation.favourite(class) };
             best.into_iter().for_each(|node| simulation.place(class, node, 1));
             last_refused = best.is_none().then_some(class);
             if best.is_some() || !pod.unschedulable {

@@ -10,7 +10,7 @@ use concertina_core::{
     settings::{Settings, SpotLabels},
     time::{Duration, Timestamp, after},
 };
-use concertina_simulator::{Conditions, Job, Lifetime, Scenario, sample_group, simulate};
+use concertina_simulator::{Conditions, Job, Lifetime, Scenario, jobs_from_csv, sample_group, simulate};
 
 /// After the last arrival and fault. Back-offs and timers end well inside it, and its last hour must be still.
 const CALM: Duration = Duration::from_hours(6);
@@ -66,6 +66,11 @@ fn random_job(rng: &mut fastrand::Rng, index: usize, busy: Duration) -> Job {
     }
 }
 
+fn options(settings: Settings, seed: u64) -> Options {
+    let scan_interval = Duration::from_secs(20);
+    Options { settings, selection: Default::default(), scan_interval, dry_run: false, seed, own_pod: None }
+}
+
 /// Returns the number of evictions.
 fn check(seed: u64, busy: Duration, jobs: usize) -> u32 {
     let (mut rng, start) = (fastrand::Rng::with_seed(seed), Timestamp::from_second(1_800_000_000).unwrap());
@@ -95,16 +100,8 @@ fn check(seed: u64, busy: Duration, jobs: usize) -> u32 {
         spot: Requirement::equals("spot", "true"),
     });
     settings.drain.max_drains = rng.usize(1..4);
-    let options = Options {
-        settings,
-        selection: Default::default(),
-        scan_interval: Duration::from_secs(20),
-        dry_run: false,
-        seed,
-        own_pod: None,
-    };
 
-    let outcome = simulate(&scenario, &options, &mut NoPlugins, &mut |_| {});
+    let outcome = simulate(&scenario, &options(settings, seed), &mut NoPlugins, &mut |_| {});
     let story: Vec<String> =
         outcome.timeline.iter().rev().take(25).rev().map(|(time, action)| format!("{time:#}: {action}")).collect();
     let context = format!("seed {seed}\n{}", story.join("\n"));
@@ -139,5 +136,29 @@ fn a_week_with_a_fault_every_few_minutes_keeps_the_invariants() {
     let (from, to) = seeds.split_once("..").unwrap();
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         check(seed, Duration::from_hours(24 * 7), 100);
+    }
+}
+
+#[test]
+fn nothing_more_is_bought_while_the_nodes_for_a_burst_are_booting() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let groups = [("small", (4, 8, 0), 0.15), ("lean", (16, 24, 0), 0.6), ("roomy", (8, 64, 0), 0.5)];
+        let groups = groups.map(|(name, size, price)| sample_group(name, size, price, &["a"], rng.u32(3..40))).into();
+        let row = |index| format!("job{index},1h,{},{}m,{}Gi\n", rng.u32(1..20), rng.u32(2..35) * 100, rng.u32(1..12));
+        let scenario = Scenario {
+            snapshot: Snapshot { groups, ..Snapshot::default() },
+            start: Timestamp::from_second(1_800_000_000).unwrap(),
+            length: Duration::from_secs(80),
+            jobs: jobs_from_csv(&format!(
+                "name,duration,replicas,cpu,memory\n{}",
+                (0..12).map(row).collect::<String>()
+            ))
+            .unwrap(),
+            conditions: Conditions::default(),
+        };
+        let timeline = simulate(&scenario, &options(Settings::default(), seed), &mut NoPlugins, &mut |_| {}).timeline;
+        assert!(timeline.iter().all(|(time, _)| *time == timeline[0].0), "seed {seed}: {timeline:#?}");
+        assert!(!timeline.is_empty());
     }
 }

@@ -3,6 +3,7 @@
 mod buy;
 mod chain;
 mod outcomes;
+mod packing;
 mod pending;
 mod shrink;
 mod stage;
@@ -51,7 +52,7 @@ pub fn plan(request: Request, advisors: &Advisors) -> Plan {
     plan.scale_ups = scale_ups(&stage);
     plan.revisit_at = stage.revisit_at;
     plan.warnings = [&request.snapshot.warnings[..], &survey.warnings, &stage.warnings].concat();
-    for view in &survey.groups {
+    for (view, growth) in survey.groups.iter().zip(stage.growth) {
         plan.templates.insert(view.group.name.clone(), view.template.clone());
         plan.groups.push(GroupStatus {
             name: view.group.name.clone(),
@@ -63,6 +64,7 @@ pub fn plan(request: Request, advisors: &Advisors) -> Plan {
             options: view.options.clone(),
             failure: view.failing.as_ref().map(|failure| failure.error.clone()),
             lessons: view.lessons.clone(),
+            packing: growth.packing,
         });
     }
     plan

@@ -2,6 +2,7 @@
 
 use super::{
     buy::{Demand, Order, buy, demands_of},
+    packing,
     stage::{Place, Stage},
 };
 use crate::{
@@ -49,6 +50,7 @@ pub(super) fn place<'a>(stage: &mut Stage<'a>) -> Placed<'a> {
     }
 
     let mut demands = demands_of(considered);
+    packing::restore(stage, &mut demands);
     // A pod can need another that comes later in the order, so go round until nothing more fits.
     let mut first_pass = true;
     while demands.iter_mut().fold(false, |any, demand| {
@@ -59,6 +61,9 @@ pub(super) fn place<'a>(stage: &mut Stage<'a>) -> Placed<'a> {
     }
     let order = Order { purpose: Purpose::PendingPods, may_grow: &|_| true, budget: f64::INFINITY };
     let notes = buy(stage, &mut demands, &order);
+    if request.memory.is_some() {
+        packing::record(stage, &demands);
+    }
 
     let mut pods_per_group = vec![0; stage.groups.len()];
     for demand in &demands {

@@ -9,6 +9,7 @@ use super::{
     survey::{GroupView, NodeState, NodeView, Survey},
 };
 use crate::{
+    memory::NodeLoad,
     model::*,
     policy::{Advisors, GroupFacts},
     sched::{Checkpoint, ClassId, Classes, NodeId, Refusal, World},
@@ -82,6 +83,7 @@ pub(super) struct Utilization {
 #[derive(Default)]
 pub(super) struct Growth {
     pub added: u32,
+    pub packing: Vec<NodeLoad>,
     /// Instances in each zone, those coming and planned included.
     pub zone_sizes: Vec<u32>,
     /// For each zone, the DaemonSet pods that a new node runs.

@@ -6,6 +6,7 @@
 mod classes;
 mod filters;
 mod refusal;
+mod score;
 mod search;
 mod topology;
 mod volumes;

@@ -95,6 +95,17 @@ impl<'a> Demand<'a> {
         self.placed > before
     }
 
+    /// Places up to `wanted` pods on one node, and returns how many.
+    pub fn fill_node(&mut self, world: &mut World, node: NodeId, wanted: u32) -> u32 {
+        let (before, wanted) = (self.placed, wanted.min(self.left()));
+        while self.placed - before < wanted && world.check(self.class, node).is_ok() {
+            let count = world.room_for(self.class, node, wanted - (self.placed - before));
+            world.place(self.class, node, count);
+            self.settle_on(node, count);
+        }
+        self.placed - before
+    }
+
     pub(super) fn fit(&self, group: usize) -> Option<&Fit> {
         self.fits.iter().find(|fit| fit.group == group && fit.rank <= self.rank)
     }

@@ -5,7 +5,7 @@
 
 use super::{
     Going, Kept, Shrinker, Verdict,
-    rehome::{Target, check_all_placed, fill, lift, may_move, rely_on_homes},
+    rehome::{Target, check_all_placed, fill, holds_up, lift, may_move, rely_on_homes},
 };
 use crate::{
     plan::{KeepReason, RemovalReason},
@@ -221,6 +221,9 @@ impl<'a> Shrinker<'a> {
         // Balancing may have spread the nodes over a dearer group.
         if new_price > budget + 1e-9 {
             return Err(Kept::new(KeepReason::NoPlaceToMove, "No replacement saves enough."));
+        }
+        if !to_spot && !attempt.resumed && !holds_up(stage, &demands, &hosts) {
+            return Err(Kept::new(KeepReason::NoPlaceToMove, "The scheduler would not pack its pods tightly enough."));
         }
         let estimated = if is_estimate { ", at estimated prices" } else { "" };
         let priced = format!("{new_price:.3} an hour in place of {old_price:.3}{estimated}");

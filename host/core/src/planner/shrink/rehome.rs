@@ -129,3 +129,24 @@ pub(super) fn terminating_stateful_pods(stage: &mut Stage, host: usize) {
     fill(stage, &mut demands, host, Target::Any, false);
     rely_on_homes(stage, &demands);
 }
+
+/// Whether the placed pods would also all find a place as the next pass packs them, and as the scheduler spreads
+/// them. A replacement that works only if each pod lands where it was planned would be abandoned halfway.
+pub(super) fn holds_up<'a>(stage: &mut Stage<'a>, demands: &[Demand<'a>], hosts: &[usize]) -> bool {
+    let planned = stage.world.checkpoint();
+    for demand in demands {
+        for (node, count) in &demand.homes {
+            (0..*count).for_each(|_| stage.world.remove(demand.class, *node));
+        }
+    }
+    let lifted = stage.world.checkpoint();
+    let pods: Vec<Resident> = hosts.iter().flat_map(|host| movers(stage, *host)).collect();
+    let mut again = demands_of(pods.clone());
+    fill(stage, &mut again, hosts[0], Target::Any, true);
+    let world = &mut stage.world;
+    world.roll_back(lifted);
+    let holds = again.iter().all(|demand| demand.left() == 0)
+        && pods.iter().all(|(_, class)| world.favourite(*class).map(|node| world.place(*class, node, 1)).is_some());
+    world.roll_back(planned);
+    holds
+}

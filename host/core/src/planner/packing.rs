@@ -1,0 +1,79 @@
+//! Remembers how pending pods were packed onto the nodes that are coming.
+//!
+//! Packed afresh, the same pods might not fit the nodes that were bought for them, and each pass would buy more.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    buy::Demand,
+    stage::{Place, Stage},
+};
+use crate::{memory::NodeLoad, model::digest, sched::NodeId};
+
+/// Over all groups, which keeps memory far below the size of a ConfigMap.
+const MAX_ENTRIES: usize = 5000;
+
+/// The same from pass to pass. Two kinds that share one only cost some packing, since each placement is checked.
+fn kind_of(demand: &Demand) -> String {
+    let shape = &demand.pods[0].shape;
+    let (owner, size) = (shape.owner.as_ref().map_or("", |owner| &owner.name), &shape.requests);
+    digest(&format!("{} {owner} {} {} {}", shape.namespace, size.cpu(), size.memory(), size.gpus()))
+}
+
+/// Puts pods on existing nodes where they fit, then back on the coming nodes as the last pass had them.
+pub(super) fn restore(stage: &mut Stage, demands: &mut [Demand]) {
+    let packings: Vec<&[NodeLoad]> =
+        stage.groups.iter().map(|view| view.memory.map_or(&[][..], |memory| &memory.packing)).collect();
+    if packings.iter().all(|packing| packing.is_empty()) {
+        return;
+    }
+    let (world, places) = (&mut stage.world, &stage.places);
+    let mut kinds: FxHashMap<String, Vec<usize>> = FxHashMap::default();
+    for (index, demand) in demands.iter_mut().enumerate() {
+        demand.fill(world, 0, |node| matches!(places[node], Place::Existing { .. }));
+        kinds.entry(kind_of(demand)).or_default().push(index);
+    }
+    let of_kind = |kind: &String| kinds.get(kind).into_iter().flatten().copied();
+    for (own, packing) in packings.into_iter().enumerate() {
+        let is_own = |node: &NodeId| matches!(places[*node], Place::Coming { group, .. } if group == own);
+        let mut unused: Vec<NodeId> = (0..places.len()).filter(is_own).collect();
+        for load in packing {
+            for _ in 0..load.nodes {
+                let first = load.pods.keys().flat_map(of_kind).find(|at| demands[*at].left() > 0);
+                let suits =
+                    |first: usize| unused.iter().position(|node| world.check(demands[first].class, *node).is_ok());
+                let Some(node) = first.and_then(suits).map(|at| unused.remove(at)) else { break };
+                for (kind, count) in &load.pods {
+                    of_kind(kind).fold(*count, |wanted, at| wanted - demands[at].fill_node(world, node, wanted));
+                }
+            }
+        }
+    }
+}
+
+/// Notes in each group's growth what its coming and planned nodes hold.
+pub(super) fn record(stage: &mut Stage, demands: &[Demand]) {
+    let mut nodes: BTreeMap<(usize, NodeId), BTreeMap<String, u32>> = BTreeMap::new();
+    for demand in demands.iter().filter(|demand| !demand.homes.is_empty()) {
+        let kind = kind_of(demand);
+        for (node, count) in &demand.homes {
+            if let Place::Coming { group, .. } | Place::Planned { group, .. } = stage.places[*node] {
+                *nodes.entry((group, *node)).or_default().entry(kind.clone()).or_default() += count;
+            }
+        }
+    }
+    let mut entries = 0;
+    for ((group, _), pods) in nodes {
+        let packing = &mut stage.growth[group].packing;
+        match packing.last_mut().filter(|last| last.pods == pods) {
+            Some(last) => last.nodes += 1,
+            None if entries + pods.len() > MAX_ENTRIES => {}
+            None => {
+                entries += pods.len();
+                packing.push(NodeLoad { nodes: 1, pods });
+            }
+        }
+    }
+}
