@@ -175,7 +175,11 @@ impl Asg {
 
 /// A number, which EC2's XML gives as text.
 pub(crate) fn number(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok()).map(|number| number.clamp(0, 1 << 30))
+    value
+        .as_f64()
+        .map(|number| number as i64)
+        .or_else(|| value.as_str()?.parse().ok())
+        .map(|number| number.clamp(0, 1 << 30))
 }
 
 pub(crate) fn items(value: &Value) -> &[Value] {

@@ -70,7 +70,7 @@ pub fn plan(input: &Saved, options: &Options, registry: &Registry, focus: Option
 pub fn observe(options: &Options, registry: &mut Registry) -> anyhow::Result<Saved> {
     let api = cloud::api(options).map_err(|why| anyhow!("{why}; or read files with -f"))?;
     let (watches, mut cluster) = cloud::watch(&api, options, Default::default());
-    let stored = cluster.load_memory().map_err(|why| anyhow!("the cluster cannot be read: {why}"))?;
+    let stored = cluster.load_memory()?;
     let mut provider = cloud::provider(options, registry, true)?;
     watches.wait_until_listed(Duration::from_secs(300));
 

@@ -150,11 +150,16 @@ impl Api {
             change(object);
             *object != before
         };
-        match self.update(&format!("{all}/{name}"), "", differs).await {
+        let path = format!("{all}/{name}");
+        match self.update(&path, "", differs).await {
             Err(error) if error.code == 404 => {
                 let mut object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
                 change(&mut object);
-                self.send("POST", &all, &object).await.map(drop)
+                match self.send("POST", &all, &object).await {
+                    // Another of our writes has just created it.
+                    Err(error) if error.code == 409 => self.update(&path, "", differs).await.map(drop),
+                    created => created.map(drop),
+                }
             }
             written => written.map(drop),
         }

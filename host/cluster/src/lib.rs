@@ -18,7 +18,7 @@ pub use conditions::ConditionWriter;
 pub use convert::{ConditionId, LAST_GOOD_LABEL, PLUGIN_LABEL, PRIORITY_CONFIG_MAP};
 pub use events::{Event, EventWriter, Subject};
 pub use lease::{Leadership, LeaseOptions};
-pub use live::LiveCluster;
+pub use live::{LiveCluster, MemoryError};
 pub use objects::{ObjectReader, WATCHED};
 pub use watch::{Signal, Watches};
 

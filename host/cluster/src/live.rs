@@ -30,6 +30,15 @@ pub struct LiveCluster {
     mandate: Option<(Leadership, u64)>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum MemoryError {
+    /// Try again.
+    #[error("the cluster cannot be read: {0}")]
+    Unreachable(ApiError),
+    #[error("ConfigMap {config_map}: {why}. To start afresh, remove its key {MEMORY_KEY}")]
+    Unreadable { config_map: String, why: String },
+}
+
 impl LiveCluster {
     pub fn new(api: Api, watches: Watches, namespace: &str, memory_name: &str, status_name: &str) -> Self {
         let [namespace, memory_name, status_name] = [namespace, memory_name, status_name].map(String::from);
@@ -50,20 +59,18 @@ impl LiveCluster {
     }
 
     /// `None` when nothing is stored. Memory that cannot be read is an error, so that it is never overwritten.
-    pub fn load_memory(&mut self) -> Result<Option<Memory>, String> {
+    pub fn load_memory(&mut self) -> Result<Option<Memory>, MemoryError> {
         for name in [&self.status_name, &self.memory_name] {
             let found =
                 match self.api.wait(self.api.find(&format!("/api/v1/namespaces/{}/configmaps/{name}", self.namespace)))
                 {
                     Err(ApiError { code: 403, .. }) => None,
-                    found => found?,
+                    found => found.map_err(MemoryError::Unreachable)?,
                 };
             if let Some(text) = found.as_ref().and_then(|object| object["data"][MEMORY_KEY].as_str()) {
                 self.status_holds_memory = *name == self.status_name;
-                let fix = |why| {
-                    format!("ConfigMap {}/{name}: {why}. To start afresh, remove its key {MEMORY_KEY}", self.namespace)
-                };
-                return Memory::from_json(text).map(Some).map_err(fix);
+                let config_map = format!("{}/{name}", self.namespace);
+                return Memory::from_json(text).map(Some).map_err(|why| MemoryError::Unreadable { config_map, why });
             }
         }
         Ok(None)

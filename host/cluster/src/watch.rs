@@ -20,6 +20,8 @@ use crate::{
 
 /// Keeps the parsed page of a first listing small.
 const PAGE_SIZE: u32 = 250;
+/// A watch that lasted this long did work. A listing alone proves nothing, since the watch after it may always fail.
+const STEADY: Duration = Duration::from_secs(60);
 
 /// Wakes a thread that waits.
 #[derive(Default)]
@@ -74,7 +76,11 @@ impl Watches {
         let plural = K::plural(&()).into_owned();
         let mut pause = Duration::ZERO;
         loop {
-            let error = self.list_and_watch(objects.clone(), &plural, &mut pause).await;
+            let started = Instant::now();
+            let error = self.list_and_watch(objects.clone(), &plural).await;
+            if started.elapsed() > STEADY {
+                pause = Duration::ZERO;
+            }
             let longest = Duration::from_secs(if error.code == 403 { 60 } else { 5 });
             tracing::debug!(kind = plural, %error, "the watch ended");
             lock(&self.state).behind.insert(plural.clone(), Some(error));
@@ -84,7 +90,7 @@ impl Watches {
     }
 
     /// After an error a quiet watch looks like a broken one, so only a new listing makes the view current again.
-    async fn list_and_watch<K: Convert>(&self, objects: kube::Api<K>, plural: &str, pause: &mut Duration) -> ApiError {
+    async fn list_and_watch<K: Convert>(&self, objects: kube::Api<K>, plural: &str) -> ApiError {
         let mut events = std::pin::pin!(watcher::watcher(objects, watcher::Config::default().page_size(PAGE_SIZE)));
         let mut listing = Store::new();
         loop {
@@ -97,7 +103,7 @@ impl Watches {
                     let mut state = lock(&self.state);
                     *K::store(&mut state.cluster) = std::mem::take(&mut listing);
                     state.behind.remove(plural);
-                    *pause = Duration::ZERO;
+
                     self.signal.raise();
                 }
                 Some(Ok(Event::Apply(object))) => self.apply(&object, self.model_of(&object)),

@@ -30,6 +30,14 @@ pub enum Action {
         group: String,
         instance: String,
     },
+    GiveUpFailed {
+        instance: String,
+        error: CloudError,
+    },
+    /// The removal taint came off.
+    Released {
+        node: String,
+    },
     MoveStarted {
         node: String,
         waits_for: Vec<String>,
@@ -75,6 +83,7 @@ impl Action {
             self,
             Self::LaunchFailed { .. }
                 | Self::GaveUp { .. }
+                | Self::GiveUpFailed { .. }
                 | Self::MoveAbandoned { .. }
                 | Self::EvictionFailed { .. }
                 | Self::RolledBack { .. }
@@ -96,6 +105,8 @@ impl fmt::Display for Action {
             Self::GaveUp { group, instance } => {
                 write!(f, "gave up instance {instance} of group {group}, which never became a node")
             }
+            Self::GiveUpFailed { instance, error } => write!(f, "could not give up instance {instance}: {error}"),
+            Self::Released { node } => write!(f, "node {node} takes pods again"),
             Self::MoveStarted { node, waits_for } => {
                 write!(f, "node {node} waits for new nodes of {}", waits_for.join(", "))
             }

@@ -16,6 +16,9 @@ const DAEMON_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a busy or throttling cloud, or an unreachable API server, may hold a tainted node.
 const STALL_PATIENCE: Duration = Duration::from_mins(15);
 
+/// How long one node's evictions may hold up a pass, as they do behind a hung webhook. The rest wait for the next.
+const EVICTION_SLICE: Duration = Duration::from_secs(3);
+
 /// Why a removal is rolled back.
 struct Stop {
     why: String,
@@ -54,6 +57,7 @@ impl Controller<'_> {
                 > STALL_PATIENCE
                     .saturating_add(settings.drain.delay_after_taint)
                     .saturating_add(settings.drain.max_eviction_time)
+                    .saturating_add(settings.drain.deletion_delay_timeout)
             {
                 self.roll_back(
                     &name,
@@ -99,8 +103,10 @@ impl Controller<'_> {
             let daemons = pods
                 .iter()
                 .filter(|pod| pod.shape.role == Role::Daemon && pod.phase != Phase::Finished && pod.deleting.is_none());
+            let clock = self.clock;
             let asked = daemons
                 .filter(|pod| pod.shape.evict_daemon.unwrap_or(by_default))
+                .take_while(|_| clock.now().duration_since(now) < EVICTION_SLICE)
                 .map(|pod| self.cluster.evict(pod, grace_of(pod, settings)));
             if asked.count() > 0 {
                 return Ok(());
@@ -152,6 +158,9 @@ impl Controller<'_> {
                         .push(Action::Evicted { pod: Box::new(pod.clone()), forced_by: job.removal.forced_by.clone() });
                 }
                 Err(why) => stuck = Some((pod, why)),
+            }
+            if self.clock.now().duration_since(now) > EVICTION_SLICE {
+                break;
             }
         }
 

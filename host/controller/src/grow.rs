@@ -206,7 +206,7 @@ impl Controller<'_> {
                             &instance.id,
                             !matches!(error.kind, ErrorKind::Throttled | ErrorKind::Conflict),
                         );
-                        self.call_failed(format!("give up instance {}", instance.id), error, true);
+                        self.actions.push(Action::GiveUpFailed { instance: instance.id.clone(), error });
                     }
                 }
             }

@@ -9,7 +9,7 @@ use concertina_core::{
     time::Timestamp,
 };
 
-use crate::Controller;
+use crate::{Action, Controller};
 
 impl Controller<'_> {
     /// Whether every node that evicted pods should avoid is tainted.
@@ -68,6 +68,7 @@ impl Controller<'_> {
                         .entry(name.into())
                         .and_modify(|removal| (removal.step, removal.since) = (RemovalStep::Tainted, tainted_at));
                 }
+                Ok(()) if has.removal && !wanted.removal => self.actions.push(Action::Released { node: name.into() }),
                 Ok(()) => {}
                 Err(why) if is_tainting => self.roll_back(name, format!("it could not be tainted: {why}"), true),
                 Err(why) => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use concertina_core::{
     Request,
-    memory::Memory,
+    memory::{Memory, RemovalStep},
     model::{Group, Snapshot, digest},
     plan::Plan,
     provider::{Provider, Selection},
@@ -37,7 +37,9 @@ pub struct Controller<'a> {
     pub(crate) listed_at: Option<Timestamp>,
     saved: Memory,
     listing: Vec<Group>,
-    listing_error: Option<String>,
+    /// With the time of the first failure in a row.
+    listing_error: Option<(String, Timestamp)>,
+    is_cloud_lost: bool,
     describer: Describer,
 }
 
@@ -50,10 +52,14 @@ pub struct Report {
     pub next_pass: Timestamp,
     /// No change of ours is under way, so only time or the cluster can bring the next one.
     pub settled: bool,
+    /// The plan's reasons are fit to show on pods: the view is current, or only the cloud is gone, and has been a while.
+    pub explains: bool,
 }
 
 /// How often a drain is advanced.
 const DRAIN_STEP: Duration = Duration::from_secs(1);
+/// A listing that fails for less than this is waited out.
+const CLOUD_PATIENCE: Duration = Duration::from_mins(2);
 
 impl<'a> Controller<'a> {
     pub fn new(
@@ -75,6 +81,7 @@ impl<'a> Controller<'a> {
             listed_at: None,
             listing,
             listing_error,
+            is_cloud_lost: false,
             describer,
         }
     }
@@ -83,31 +90,30 @@ impl<'a> Controller<'a> {
         &self.memory
     }
 
-    /// Why the cloud's latest listing failed.
-    pub fn listing_error(&self) -> Option<&str> {
-        self.listing_error.as_deref()
-    }
-
     /// Reads the cluster and the cloud, and changes neither.
     pub fn observe(&mut self, plugins: &mut dyn Plugins) -> (Snapshot, Timestamp) {
         let asked = self.clock.now();
         if self.listed_at.is_none_or(|at| asked.duration_since(at) >= self.options.scan_interval || asked < at) {
             self.poll_operations();
             self.listed_at = Some(asked);
+            let since = self.listing_error.as_ref().map_or(asked, |(_, since)| *since);
             self.listing_error =
-                self.provider.list().map(|groups| self.listing = groups).err().map(|error| error.message);
+                self.provider.list().map(|groups| self.listing = groups).err().map(|error| (error.message, since));
         }
         // The cluster is read second, so that a node whose instance was listed is not missed.
         let View { cluster, stale, mut warnings } = self.cluster.view();
         let now = self.clock.now();
         warnings.extend(plugins.refresh(&cluster));
-        let unlisted = self.listing_error.as_ref().map(|why| format!("the cloud's groups could not be listed: {why}"));
+        let unlisted =
+            self.listing_error.as_ref().map(|(why, _)| format!("the cloud's groups could not be listed: {why}"));
+        self.is_cloud_lost = stale.is_none()
+            && self.listing_error.as_ref().is_some_and(|(_, since)| now.duration_since(*since) >= CLOUD_PATIENCE);
         let mut unmatched = Vec::new();
         let mut groups = self.options.selection.apply(self.listing.clone(), &cluster, &mut unmatched);
         self.describer.describe(&mut groups, plugins, &mut self.memory, now);
         match &unlisted {
             Some(why) => {
-                groups.iter_mut().for_each(|group| group.frozen = Some("its cloud cannot be read".into()));
+                groups.iter_mut().for_each(|group| group.frozen = Some(why.clone()));
                 warnings.push(why.clone());
             }
             None => warnings.extend(unmatched),
@@ -142,15 +148,15 @@ impl<'a> Controller<'a> {
                 self.advance_removals(&snapshot, is_steered);
                 self.save();
             }
+        } else if self.is_cloud_lost && !dry_run {
+            self.release_nodes(&snapshot, &plan, now);
         }
 
         let actions = std::mem::take(&mut self.actions);
         let memory = &self.memory;
-        let is_draining = memory
-            .removals
-            .values()
-            .any(|removal| removal.step < concertina_core::memory::RemovalStep::TerminateUnsure);
-        let has_news = actions.iter().any(|action| !matches!(action, Action::CallFailed { .. }));
+        let is_draining = memory.removals.values().any(|removal| removal.step < RemovalStep::TerminateUnsure);
+        let has_news =
+            actions.iter().any(|action| !matches!(action, Action::CallFailed { .. } | Action::GiveUpFailed { .. }));
         let regular = after(self.listed_at.unwrap_or(now), *scan_interval);
         let soon = (!dry_run && snapshot.stale.is_none() && (is_draining || has_news)).then(|| after(now, DRAIN_STEP));
         let settled = actions.is_empty()
@@ -164,7 +170,18 @@ impl<'a> Controller<'a> {
             && plan.scale_ups.is_empty()
             && snapshot.stale.is_none();
         let next_pass = [soon, plan.revisit_at].into_iter().flatten().fold(regular, Timestamp::min);
-        Report { now, snapshot: Arc::new(snapshot), plan: Arc::new(plan), actions, next_pass, settled }
+        let explains = snapshot.stale.is_none() || self.is_cloud_lost;
+        Report { now, snapshot: Arc::new(snapshot), plan: Arc::new(plan), actions, next_pass, settled, explains }
+    }
+
+    /// No node can be bought or removed, so those that were being drained are needed back in service.
+    fn release_nodes(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) {
+        for (node, removal) in self.memory.removals.clone() {
+            if removal.step < RemovalStep::TerminateUnsure {
+                self.roll_back(&node, "its cloud cannot be read".into(), false);
+            }
+        }
+        self.sync_marks(snapshot, plan, now);
     }
 
     fn remember(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) {

@@ -114,6 +114,7 @@ pub struct GroupMemory {
 #[serde(default)]
 pub struct NodeLoad {
     pub nodes: u32,
+    pub zone: String,
     /// How many of each kind, by a digest of their owner and size.
     pub pods: BTreeMap<String, u32>,
 }

@@ -296,7 +296,7 @@ impl GroupOptions {
         let mut options = self.clone();
         for (name, text) in overrides {
             let duration = |field: &mut Duration| parse_duration(text).map(|value| *field = value);
-            let ratio = |field: &mut f64| parse_ratio(text).map(|value| *field = value);
+            let ratio = |field: &mut f64| parse_threshold(text).map(|value| *field = value);
             let outcome = match name.to_lowercase().as_str() {
                 "scaledownutilizationthreshold" => ratio(&mut options.utilization_threshold),
                 "scaledowngpuutilizationthreshold" => ratio(&mut options.gpu_utilization_threshold),
@@ -321,6 +321,12 @@ impl GroupOptions {
 pub fn parse_ratio(text: &str) -> Result<f64, String> {
     let ratio = text.trim().parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
     ratio.ok_or_else(|| format!("{text:?} is not a number from 0 to 1"))
+}
+
+/// A little over 1 is how Cluster Autoscaler is told that a full node may go. Far over 1 is a percentage by mistake.
+pub fn parse_threshold(text: &str) -> Result<f64, String> {
+    let threshold = text.trim().parse().ok().filter(|threshold| (0.0..=2.0).contains(threshold));
+    threshold.ok_or_else(|| format!("{text:?} is not a share, such as 0.5"))
 }
 
 /// Go's spellings.

@@ -1,5 +1,7 @@
 //! What goes wrong, at random, in a run that asks for faults.
 
+use std::ops::Range;
+
 use concertina_core::{
     model::{CloudError, ErrorKind, Group, Readiness},
     time::{Duration, Timestamp, after},
@@ -9,6 +11,7 @@ use crate::world::{Happening, World};
 
 pub(crate) struct Faults {
     rng: fastrand::Rng,
+    outage: Range<Timestamp>,
     cloud_down: Option<(Timestamp, ErrorKind)>,
     api_down_until: Timestamp,
     out_of_stock: Option<(usize, Timestamp)>,
@@ -22,11 +25,12 @@ pub(crate) struct Faults {
 }
 
 impl Faults {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, outage: Range<Timestamp>) -> Self {
         let (cloud_down, api_down_until, out_of_stock, lagging, loses_answer, next_is_dud, calls_until_crash) =
             Default::default();
         Self {
             rng: fastrand::Rng::with_seed(!seed),
+            outage,
             cloud_down,
             api_down_until,
             out_of_stock,
@@ -61,6 +65,7 @@ impl Faults {
         self.count_call().map_err(|why| CloudError::new(ErrorKind::Passing, why))?;
         self.cloud_down
             .filter(|(until, _)| now < *until)
+            .or(self.outage.contains(&now).then_some((self.outage.end, ErrorKind::Passing)))
             .map_or(Ok(()), |(_, kind)| Err(CloudError::new(kind, "a simulated fault")))
     }
 
@@ -102,7 +107,7 @@ impl World<'_> {
         let mut within = |seconds: i64| after(now, Duration::from_secs(faults.rng.i64(1..seconds)));
         match choice {
             0 => faults.cloud_down = Some((within(120), ErrorKind::Throttled)),
-            1 => faults.cloud_down = Some((within(120), ErrorKind::Passing)),
+            1 => faults.cloud_down = Some((within(400), ErrorKind::Passing)),
             2 => faults.api_down_until = within(90),
             3 => faults.out_of_stock = Some((pool, within(1800))),
             4 => faults.lagging = Some((within(45), self.pools.iter().map(|pool| pool.group.clone()).collect())),

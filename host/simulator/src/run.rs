@@ -1,6 +1,6 @@
 //! Runs the real loop against the simulated world, skipping the time in which nothing can happen.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, ops::Range};
 
 use concertina_controller::{Controller, Options, Plugins};
 use concertina_core::{
@@ -35,6 +35,8 @@ pub struct Conditions {
     pub capacity_error_rate: f64,
     /// The mean time between faults of every kind, and when they stop.
     pub faults: Option<(Duration, Timestamp)>,
+    /// When no call to the cloud is answered.
+    pub cloud_outage: Range<Timestamp>,
     /// Report an eviction that a time window alone could excuse.
     pub check_evictions: bool,
 }
@@ -46,6 +48,7 @@ impl Default for Conditions {
             spot_interruptions_per_hour: 0.0,
             capacity_error_rate: 0.0,
             faults: None,
+            cloud_outage: Range::default(),
             check_evictions: false,
         }
     }

@@ -60,8 +60,10 @@ impl JobSpec {
             text.split([' ', ';', ',']).filter(|word| !word.is_empty()).map(String::from).collect::<Vec<_>>()
         };
         let pair = |word: &String| word.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
-        if self.name.is_empty() || self.replicas.is_some_and(|replicas| replicas > MAX_REPLICAS) {
-            return Err(format!("a job needs a name, and may have at most {MAX_REPLICAS} replicas"));
+        if self.name.is_empty() {
+            return Err("a job needs a name".into());
+        } else if self.replicas.is_some_and(|replicas| replicas > MAX_REPLICAS) {
+            return Err(format!("a job may have at most {MAX_REPLICAS} replicas"));
         }
         let duration = time("duration", &self.duration)?;
         let (lifetime, owner) = match self.kind.to_lowercase().as_str() {
@@ -121,7 +123,7 @@ impl JobSpec {
                 .ok_or_else(|| format!("there is no column {column:?}; the columns are {}", COLUMNS.join(", ")))?;
             let value = match *known {
                 "replicas" | "gpus" | "maxUnavailable" => {
-                    cell.parse::<u32>().map_err(|_| format!("{known}: {cell:?} is not a whole number"))?.into()
+                    whole_number(cell).ok_or_else(|| format!("{known}: {cell:?} is not a whole number"))?.into()
                 }
                 "safeToEvict" => {
                     concertina_core::settings::parse_bool(cell).map_err(|why| format!("{known}: {why}"))?.into()
@@ -137,9 +139,7 @@ impl JobSpec {
     fn from_alibaba(cells: &BTreeMap<String, String>) -> Result<Self, String> {
         let cell = |column: &str| cells.get(column).filter(|cell| !cell.is_empty());
         let number = |column: &str| {
-            cell(column)
-                .and_then(|cell| cell.parse::<u32>().ok())
-                .ok_or_else(|| format!("{column} is not a whole number"))
+            cell(column).and_then(|cell| whole_number(cell)).ok_or_else(|| format!("{column} is not a whole number"))
         };
         let created = number("creation_time")?;
         let began = if cell("scheduled_time").is_some() { number("scheduled_time")? } else { created };
@@ -153,6 +153,12 @@ impl JobSpec {
             ..Self::default()
         })
     }
+}
+
+/// Spreadsheets and data frames write 6 as `6.0` or `6E+00`. `1.000` may mean a thousand, so it is none.
+fn whole_number(cell: &str) -> Option<u32> {
+    let number: f64 = cell.parse().ok().filter(|_| cell.split_once('.').is_none_or(|(_, rest)| rest.len() != 3))?;
+    Some(number as u32).filter(|whole| f64::from(*whole) == number)
 }
 
 /// Reads our own columns or those of Alibaba's trace, parted by commas, semicolons or tabs.
@@ -179,6 +185,9 @@ pub fn jobs_from_csv(text: &str) -> Result<Vec<Job>, String> {
     if let Some(twice) = columns.iter().enumerate().find(|(at, name)| !name.is_empty() && columns[..*at].contains(name))
     {
         return Err(format!("line {}: column {:?} is there twice", skipped + 1, twice.1));
+    }
+    if !columns.iter().any(|column| column == "name") {
+        return Err(format!("line {} must be the header, and has no column name; start a title with #", skipped + 1));
     }
     let is_alibaba = columns.iter().any(|column| column == "cpu_milli");
     let mut jobs = Vec::new();

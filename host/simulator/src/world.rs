@@ -91,7 +91,7 @@ impl<'s> World<'s> {
     ) -> Self {
         let mut world = Self {
             max_unavailable: cluster.budgets.iter().map(|(key, budget)| (key.clone(), budget.allowed)).collect(),
-            faults: Faults::new(seed),
+            faults: Faults::new(seed, conditions.cloud_outage.clone()),
             meter: Meter::new(now),
             rng: fastrand::Rng::with_seed(seed),
             must_schedule: true,

@@ -4,13 +4,15 @@
 
 use std::sync::Arc;
 
-use concertina_controller::{NoPlugins, Options};
+use concertina_controller::{Action, NoPlugins, Options};
 use concertina_core::{
     model::*,
     settings::{Settings, SpotLabels},
     time::{Duration, Timestamp, after},
 };
-use concertina_simulator::{Conditions, Job, Lifetime, Scenario, jobs_from_csv, sample_group, simulate};
+use concertina_simulator::{
+    Conditions, Job, Lifetime, Outcome, Scenario, jobs_from_csv, sample_group, sample_scenario, simulate,
+};
 
 /// After the last arrival and fault. Back-offs and timers end well inside it, and its last hour must be still.
 const CALM: Duration = Duration::from_hours(6);
@@ -71,8 +73,7 @@ fn options(settings: Settings, seed: u64) -> Options {
     Options { settings, selection: Default::default(), scan_interval, dry_run: false, seed, own_pod: None }
 }
 
-/// Returns the number of evictions.
-fn check(seed: u64, busy: Duration, jobs: usize) -> u32 {
+fn check(seed: u64, busy: Duration, jobs: usize) -> Outcome {
     let (mut rng, start) = (fastrand::Rng::with_seed(seed), Timestamp::from_second(1_800_000_000).unwrap());
     let mut snapshot = Snapshot { groups: random_groups(&mut rng), ..Snapshot::default() };
     let agent = Shape {
@@ -121,12 +122,13 @@ fn check(seed: u64, busy: Duration, jobs: usize) -> u32 {
     };
     let idle = cluster.nodes.values().filter(|node| !is_used(node)).count() as u32;
     assert!(idle <= scenario.snapshot.groups[1].cloud_min, "{idle} nodes are idle: {context}");
-    outcome.evictions
+    outcome
 }
 
 #[test]
 fn many_short_runs_keep_the_invariants() {
-    let evictions: u32 = (0..60).map(|seed| check(seed, Duration::from_hours(4), 14)).sum();
+    let evictions: u32 = (0..60).map(|seed| check(seed, Duration::from_hours(4), 14).evictions).sum();
+
     assert!(evictions > 100, "with {evictions} evictions, drains are hardly tested");
 }
 
@@ -143,15 +145,19 @@ fn a_week_with_a_fault_every_few_minutes_keeps_the_invariants() {
 fn nothing_more_is_bought_while_the_nodes_for_a_burst_are_booting() {
     for seed in 0..20 {
         let mut rng = fastrand::Rng::with_seed(seed);
+        let zones = &["a", "b"][..rng.usize(1..3)];
         let groups = [("small", (4, 8, 0), 0.15), ("lean", (16, 24, 0), 0.6), ("roomy", (8, 64, 0), 0.5)];
-        let groups = groups.map(|(name, size, price)| sample_group(name, size, price, &["a"], rng.u32(3..40))).into();
-        let row = |index| format!("job{index},1h,{},{}m,{}Gi\n", rng.u32(1..20), rng.u32(2..35) * 100, rng.u32(1..12));
+        let groups = groups.map(|(name, size, price)| sample_group(name, size, price, zones, rng.u32(3..40))).into();
+        let row = |index| {
+            let selector = if index == 0 { format!("{ZONE}=a") } else { String::new() };
+            format!("job{index},1h,{},{}m,{}Gi,{selector}\n", rng.u32(1..20), rng.u32(2..35) * 100, rng.u32(1..12))
+        };
         let scenario = Scenario {
             snapshot: Snapshot { groups, ..Snapshot::default() },
             start: Timestamp::from_second(1_800_000_000).unwrap(),
             length: Duration::from_secs(80),
             jobs: jobs_from_csv(&format!(
-                "name,duration,replicas,cpu,memory\n{}",
+                "name,duration,replicas,cpu,memory,nodeSelector\n{}",
                 (0..12).map(row).collect::<String>()
             ))
             .unwrap(),
@@ -161,4 +167,22 @@ fn nothing_more_is_bought_while_the_nodes_for_a_burst_are_booting() {
         assert!(timeline.iter().all(|(time, _)| *time == timeline[0].0), "seed {seed}: {timeline:#?}");
         assert!(!timeline.is_empty());
     }
+}
+
+#[test]
+fn a_node_in_mid_removal_takes_pods_again_while_its_cloud_cannot_be_read() {
+    let (mut scenario, mut settings) = (sample_scenario().unwrap(), Settings::default());
+    // A listing must fail before terminate is sent; after that, the taint stays.
+    settings.drain.delay_after_taint = Duration::from_mins(1);
+    let first = |scenario: &Scenario, is_it: fn(&Action) -> bool| {
+        let timeline = simulate(scenario, &options(settings.clone(), 0), &mut NoPlugins, &mut |_| {}).timeline;
+        after(scenario.start, timeline.iter().find(|(_, action)| is_it(action)).unwrap().0)
+    };
+    let tainted = first(&scenario, |action| matches!(action, Action::RemovalStarted { .. }));
+    scenario.conditions.cloud_outage = after(tainted, Duration::from_secs(1))..after(tainted, Duration::from_hours(1));
+    let released = first(&scenario, |action| matches!(action, Action::Released { .. }));
+    assert!(released.duration_since(tainted) < Duration::from_mins(5));
+    assert!(
+        first(&scenario, |action| matches!(action, Action::Terminated { .. })) >= scenario.conditions.cloud_outage.end
+    );
 }

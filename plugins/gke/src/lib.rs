@@ -96,7 +96,7 @@ fn items(value: &Value) -> &[Value] {
 
 /// Google writes a 64-bit number as a string, and leaves zero out.
 fn number(value: &Value) -> i64 {
-    value.as_i64().or_else(|| text(value).parse().ok()).unwrap_or(0).clamp(0, 1 << 30)
+    value.as_f64().map(|number| number as i64).or_else(|| text(value).parse().ok()).unwrap_or(0).clamp(0, 1 << 30)
 }
 
 fn last_segment(link: &Value) -> &str {

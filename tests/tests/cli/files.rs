@@ -25,7 +25,8 @@ fn encodings_and_yaml_habits_give_the_clean_result() {
     let anchored = clean
         .replacen("    MinSize: 0\n    MaxSize: 5\n", "    <<: &bounds {MinSize: 0, MaxSize: 5}\n", 1)
         .replace("    MinSize: 0\n    MaxSize: 5\n", "    <<: *bounds\n");
-    let variants: [Vec<u8>; 6] = [
+    let variants: [Vec<u8>; 7] = [
+        format!("// saved on Monday\n{clean}").into(),
         format!("\u{feff}{clean}").into(),
         wide(u16::to_le_bytes),
         wide(u16::to_be_bytes),
@@ -57,11 +58,31 @@ fn a_bad_file_is_named_with_the_place_and_the_fix() {
         ("--config", "zone.yaml", config("  timeZone: Mars/Base"), &["line 8", "IANA"]),
         ("--config", "idle.yaml", config("  timeZone: UTC"), &["line 4", "minSize or a maxSize"]),
         ("--workload", "jobs.csv", "name,duration,cpu\na,1h,1\nb,soon,1\n".into(), &["line 3", "duration"]),
+        ("--workload", "title.csv", "Jobs of May\nname,duration\na,1h\n".into(), &["line 1 must be the header"]),
+        ("--workload", "none.csv", "name,duration\n".into(), &["holds no job"]),
+        ("--workload", "many.csv", "name,duration,replicas\na,1h,1.000\n".into(), &["line 2", "whole number"]),
     ];
     for (flag, name, content, words) in cases {
         let said = refusal(flag, name, content);
         assert!(words.iter().all(|word| said.contains(word)), "{said}");
     }
+}
+
+#[test]
+fn a_workload_from_a_spreadsheet_gives_the_clean_result() {
+    let [clean, saved] = [
+        "name,duration,replicas,gpus\na,1h,6,1\n",
+        "\u{feff}Name;Duration;Replicas;GPUs\r\na;3600;6E+00;1.0\r\n;;;\r\n",
+    ]
+    .map(|text| output(concertina().args(["simulate", "--workload", &write("jobs.csv", text).1])));
+    assert_eq!(clean, saved);
+}
+
+#[test]
+fn a_pod_on_a_node_that_the_files_lack_is_a_warning() {
+    let (_folder, path) =
+        write("pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {nodeName: typo, containers: []}}");
+    assert!(plan(&format!("-f {} -f {path}", sample()))["warnings"].to_string().contains("is on node typo"));
 }
 
 #[test]

@@ -219,3 +219,20 @@ fn a_toleration_is_the_first_advice_only_where_it_would_be_enough() {
         assert!(plan["pods"][0]["advice"][0].as_str().unwrap().starts_with(advice), "{}", plan["pods"]);
     }
 }
+
+#[test]
+fn a_window_keeps_the_last_node_of_an_autoscaler_that_has_its_old_labels() {
+    let window =
+        "{name: nights, groups: [g], start: 0 0 * * *, end: 0 23 * * *, timeZone: UTC, maxSize: 0, force: true}";
+    let (_folder, config) =
+        write("config.yaml", format!("apiVersion: concertina.dev/v1\nkind: Config\nschedules: [{window}]"));
+    for (app, expected) in [("cluster-autoscaler", &["n NoPlaceToMove"][..]), ("web", &[])] {
+        let mut own = pod("own", json!({"nodeName": "n"}));
+        own["metadata"]["labels"] = json!({"app": app});
+        let flags = format!("--config {config} --now 2026-06-10T12:00:00Z");
+        assert_eq!(
+            kept(&plan_of(&[group_of(&["a1"], json!({}))], &[node("n", "a1", json!({})), own], &flags)),
+            expected
+        );
+    }
+}

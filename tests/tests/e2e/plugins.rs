@@ -73,6 +73,16 @@ fn a_plugin_from_the_tutorial_changes_which_group_grows_until_its_config_map_is_
     restarted.wait_log("is loaded");
     expect_growth_of("on-demand");
     assert!(restarted.metric("concertina_plugin_disagreements_total") >= 1.0);
+
+    // A second ConfigMap of the same plugin takes over once the first is gone, as after a rename.
+    let mut renamed = bed.kube.get(CONFIG_MAP);
+    renamed["metadata"] =
+        json!({"name": "renamed", "namespace": "kube-system", "labels": renamed["metadata"]["labels"]});
+    bed.kube.create(renamed);
+    bed.wait_event("renamed", "PluginRefused", "already holds a plugin named prefer-spot");
+    bed.kube.delete(CONFIG_MAP);
+    bed.wait_event("renamed", "PluginLoaded", "prefer-spot");
+    bed.kube.delete(&CONFIG_MAP.replace("prefer-spot", "renamed"));
     drop(restarted);
     let _by_flag = bed.run(&format!("--plugin={file} --expander=prefer-spot"));
     expect_growth_of("spot");

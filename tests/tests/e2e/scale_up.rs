@@ -1,4 +1,4 @@
-use concertina_tests::{bed::Bed, clouds::Kind, fleet::Pool, objects::*};
+use concertina_tests::{bed::Bed, clouds::Kind, fleet::Pool, objects::*, process::output};
 use serde_json::json;
 
 #[test]
@@ -21,6 +21,8 @@ fn a_gpu_group_that_never_had_a_node_goes_up_and_back_to_zero_before_and_after_a
         assert!(!autoscaler.process.log().contains("WARN"));
     }
     assert_eq!(bed.fleet.changes(), ["resize gpu 1", "delete gpu", "resize gpu 1", "delete gpu"]);
+    let status = output(&mut bed.plane.run("kubectl", "describe configmap cluster-autoscaler-status -n kube-system"));
+    assert!(status.contains("ScaledUpGroup"), "{status}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The flags that have an effect.
 
 use concertina_core::{
-    settings::{parse_bool, parse_ratio},
+    settings::{parse_bool, parse_ratio, parse_threshold},
     time::parse_duration,
 };
 
@@ -134,9 +134,9 @@ const SCALE_DOWN: &[Flag] = flags! {
     Switch "scale-down-enabled" = "true", "Remove nodes at all",
         |o, v| o.settings.scale_down.enabled = parse_bool(v)?;
     Value "scale-down-utilization-threshold" = "0.5", "A node whose pods request at most this share may go",
-        |o, v| o.settings.group_defaults.utilization_threshold = parse_ratio(v)?;
+        |o, v| o.settings.group_defaults.utilization_threshold = parse_threshold(v)?;
     Value "scale-down-gpu-utilization-threshold" = "0.5", "The same for the GPUs of a GPU node",
-        |o, v| o.settings.group_defaults.gpu_utilization_threshold = parse_ratio(v)?;
+        |o, v| o.settings.group_defaults.gpu_utilization_threshold = parse_threshold(v)?;
     Value "scale-down-unneeded-time" = "10m", "How long a node must be unneeded",
         |o, v| o.settings.group_defaults.unneeded_time = parse_duration(v)?;
     Value "scale-down-unready-time" = "20m", "The same for a node that is not Ready",
@@ -247,7 +247,7 @@ const RUNNING: &[Flag] = flags! {
     Value "pod-condition-selector" = "" ours, "Only pods with these labels get the condition",
         |o, v| o.daemon.condition_selector = v.parse()?;
     Value "kube-client-qps" = "10", "Conditions written a second, and events. Scaling itself is not limited",
-        |o, v| o.daemon.writes_per_second = within(v, 0.1..=10_000.0)?;
+        |o, v| o.daemon.writes_per_second = client_rate(v)?;
     Switch "record-duplicated-events" = "false", "Repeat an event within five minutes",
         |o, v| o.daemon.repeats_events = parse_bool(v)?;
     Switch "write-status-configmap" = "true", "Keep the status ConfigMap",

@@ -144,7 +144,11 @@ impl Options {
             _ => bail!("--on-demand-node-label and --spot-node-label must both be given, and must differ"),
         };
         let Daemon { lease_duration, renew_deadline, retry_period, .. } = self.daemon;
-        if !(retry_period < renew_deadline && renew_deadline < lease_duration) {
+        if self.cloud_config.is_some() && ["", "aws", "gke", "aks"].contains(&self.provider.as_str()) {
+            let warning = "--cloud-config has no effect here: on AWS, set AWS_ENDPOINT_URL for other endpoints; gke and aks read --config";
+            self.flag_warnings.push(warning.into());
+        }
+        if self.daemon.elects && !(retry_period < renew_deadline && renew_deadline < lease_duration) {
             bail!(
                 "--leader-elect-retry-period must be shorter than -renew-deadline, and that shorter than -lease-duration"
             );
@@ -168,8 +172,10 @@ impl Options {
     }
 
     pub fn loop_options(&self) -> concertina_controller::Options {
+        let mounted = || std::fs::read_to_string("/var/run/secrets/kubernetes.io/serviceaccount/namespace").ok();
         let own_pod = std::env::var("POD_NAMESPACE")
             .ok()
+            .or_else(mounted)
             .zip(std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).ok());
         concertina_controller::Options {
             settings: self.settings.clone(),
@@ -249,6 +255,24 @@ mod tests {
             let name = flag.split('=').next().unwrap();
             assert!(parse(&[flag]).unwrap_err().to_string().contains(name), "{flag}");
         }
+    }
+
+    #[test]
+    fn odd_values_that_cluster_autoscaler_takes_are_taken() {
+        let options = parse(&[
+            "--scale-down-utilization-threshold=1.1",
+            "--kube-client-qps=-1",
+            "--leader-elect=false",
+            "--leader-elect-lease-duration=5s",
+            "--cloud-config=/etc/aws.conf",
+        ])
+        .unwrap();
+        assert_eq!(
+            (options.settings.group_defaults.utilization_threshold, options.daemon.writes_per_second),
+            (1.1, 10_000.0)
+        );
+        assert!(matches!(&options.flag_warnings[..], [only] if only.contains("--cloud-config")));
+        assert!(parse(&["--scale-down-utilization-threshold=50"]).is_err());
     }
 
     #[test]

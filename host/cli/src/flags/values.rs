@@ -97,3 +97,12 @@ pub fn expanders(text: &str) -> Result<Vec<String>, String> {
 pub fn one_of(text: &str, allowed: &[&str]) -> Result<(), String> {
     if allowed.contains(&text) { Ok(()) } else { Err(format!("it must be {}", allowed.join(" or "))) }
 }
+
+/// As in client-go, zero is the default and a negative rate is unlimited.
+pub fn client_rate(text: &str) -> Result<f64, String> {
+    Ok(match within(text, f64::MIN..=f64::MAX).map_err(|_| format!("{text:?} is not a number"))? {
+        0.0 => 10.0,
+        rate if rate < 0.0 => 10_000.0,
+        rate => rate.clamp(0.1, 10_000.0),
+    })
+}

@@ -12,7 +12,12 @@ use anyhow::{Context, anyhow, bail};
 use concertina_aws::{Discovery, Inventory};
 use concertina_cluster::ObjectReader;
 use concertina_controller::{Describer, Plugins};
-use concertina_core::{memory::Memory, model::Snapshot, provider::Selection, time::Timestamp};
+use concertina_core::{
+    memory::Memory,
+    model::{Cluster, Phase, Snapshot},
+    provider::Selection,
+    time::Timestamp,
+};
 use serde_json::value::RawValue;
 pub use snapshot::Saved;
 
@@ -74,6 +79,7 @@ pub fn read(
     }
     let (cluster, now) = (objects.cluster, now.unwrap_or_else(Timestamp::now));
     warnings.extend(registry.refresh(&cluster));
+    warnings.extend(unknown_nodes(&cluster));
     let mut groups = Selection { preview: true, ..options.selection.clone() }.apply(listed, &cluster, &mut warnings);
     if let Some(pair) = groups.windows(2).find(|pair| pair[0].name == pair[1].name) {
         bail!("two groups are named {}; give the files of one cluster at a time", pair[0].name);
@@ -83,6 +89,21 @@ pub fn read(
     }
     Describer::default().describe(&mut groups, registry, &mut Memory::default(), now);
     Ok(Saved::new(Snapshot { cluster, groups, warnings, ..Snapshot::default() }, None, now, options.seed))
+}
+
+/// A mistyped or missing node makes the one that was meant look empty.
+fn unknown_nodes(cluster: &Cluster) -> Option<String> {
+    let bound = cluster.pods.values().filter(|pod| pod.phase != Phase::Finished);
+    let mut astray =
+        bound.filter_map(|pod| Some((pod, pod.node.as_ref().filter(|node| !cluster.nodes.contains_key(&***node))?)));
+    let (pod, node) = astray.next()?;
+    let others =
+        Some(astray.count()).filter(|count| *count > 0).map(|count| format!(", and {count} more pods are like it"));
+    Some(format!(
+        "pod {} is on node {node}, which is not in the files{}; add the nodes",
+        pod.key,
+        others.unwrap_or_default()
+    ))
 }
 
 /// A folder gives its `.json`, `.yaml` and `.yml` files, by name.

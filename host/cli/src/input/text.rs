@@ -55,6 +55,10 @@ pub fn read(path: &Path, max_bytes: u64) -> anyhow::Result<String> {
     if text.contains('\r') {
         text = text.replace("\r\n", "\n").replace('\r', "\n");
     }
+    // Comments above JSON are blanked, which keeps the line numbers.
+    let comments = text.split_inclusive('\n').take_while(|line| line.starts_with("//"));
+    let (lines, bytes) = comments.fold((0, 0), |(lines, bytes), line| (lines + 1, bytes + line.len()));
+    text.replace_range(..bytes, &"\n".repeat(lines));
     Ok(text)
 }
 

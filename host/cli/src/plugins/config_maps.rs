@@ -6,23 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use base64::Engine;
 use concertina_cluster::{Event, Signal, Subject};
 use concertina_core::{
     model::{Cluster, ConfigMap},
     policy::{Advisor, Choice, Expander, Mode, Round},
 };
-use concertina_runtime::{Compiled, Kind, Limits, Plugin, Sandbox, built_in};
+use concertina_runtime::{Kind, Plugin, Sandbox};
 
-use super::{LastGood, oci};
-use crate::{
-    config::{Parse, Position},
-    input::text,
+use super::{
+    LastGood,
+    loader::{Loader, Running, mode_of},
 };
+use crate::config::Position;
 
-const SETTINGS_KEYS: [&str; 4] = ["settings.yaml", "settings.yml", "settings.json", "settings"];
-/// A registry that was down may be up again.
-const RETRY_IMAGE: Duration = Duration::from_secs(60);
+/// A registry or an API server that was down may be up again.
+const RETRY: Duration = Duration::from_secs(60);
+/// How long a start waits for plugins. A guard that takes longer holds every scale-up until it has loaded.
+const FIRST_LOADS: Duration = Duration::from_secs(20);
+/// At once. A registry that hangs takes up only one.
+const MAX_LOADS: usize = 4;
 
 pub enum News {
     Event(Event),
@@ -34,31 +36,24 @@ pub(super) struct ConfigMapPlugins {
     loader: Loader,
     namespace: String,
     slots: BTreeMap<String, Slot>,
-    /// The one load that runs beside the loop.
-    loading: Option<mpsc::Receiver<Loaded>>,
+    /// The loads that run beside the loop.
+    loading: BTreeMap<String, Loading>,
     pub signal: Option<Arc<Signal>>,
     pub news: Vec<News>,
 }
 
-#[derive(Clone)]
-struct Loader {
-    sandbox: Arc<Sandbox>,
-    may_pull: bool,
-    reserved_names: Vec<String>,
-}
-
 struct Slot {
-    tried: (Arc<ConfigMap>, Instant),
+    tried: Arc<ConfigMap>,
+    retry_at: Option<Instant>,
+    store_at: Option<Instant>,
     running: Option<Running>,
     problem: Option<String>,
     stand_in: Option<BrokenGuard>,
 }
 
-#[derive(Clone)]
-struct Running {
-    content: Arc<ConfigMap>,
-    plugin: Plugin,
-    position: Position,
+struct Loading {
+    result: mpsc::Receiver<Loaded>,
+    stand_in: Option<BrokenGuard>,
 }
 
 struct Loaded {
@@ -75,7 +70,7 @@ impl ConfigMapPlugins {
             loader,
             namespace: namespace.into(),
             slots: BTreeMap::new(),
-            loading: None,
+            loading: BTreeMap::new(),
             signal: None,
             news: Vec::new(),
         }
@@ -97,68 +92,105 @@ impl ConfigMapPlugins {
             .loaded()
             .filter(|(_, plugin, _)| plugin.is(Kind::Expander))
             .map(|(_, plugin, position)| (plugin as _, position.clone()));
-        working.chain(self.slots.values().filter_map(|slot| Some((slot.stand_in.as_ref()? as _, Position::First))))
+        let stand_ins =
+            self.slots.values().map(|slot| &slot.stand_in).chain(self.loading.values().map(|load| &load.stand_in));
+        working.chain(stand_ins.flatten().map(|guard| (guard as _, Position::First)))
     }
 
     pub fn refresh(&mut self, cluster: &Cluster) -> Vec<String> {
         let prefix = format!("{}/", self.namespace);
         let own = cluster.config_maps.iter().filter_map(|(key, content)| Some((key.strip_prefix(&prefix)?, content)));
         let wanted: BTreeMap<&str, &Arc<ConfigMap>> = own.filter(|(_, content)| content.holds_plugin).collect();
-        match self.loading.as_ref().map(mpsc::Receiver::try_recv) {
-            Some(Err(mpsc::TryRecvError::Empty)) | None => {}
-            Some(finished) => {
-                self.loading = None;
-                finished.into_iter().for_each(|loaded| self.adopt(loaded, cluster));
-            }
-        }
-        self.slots.retain(|name, slot| {
-            let stays = wanted.get(name.as_str()).is_some_and(|content| content.uid == slot.tried.0.uid);
-            slot.running.iter().filter(|_| !stays).for_each(|running| {
-                tracing::info!(plugin = running.plugin.name(), "unloaded, as ConfigMap {name} is gone")
-            });
-            stays
-        });
+        self.adopt_finished(Instant::now());
+        self.unload_all_but(&wanted);
         for (name, content) in wanted {
-            let slot = self.slots.get(name);
-            let is_due = |slot: &Slot| {
-                slot.problem.is_some() && content.data.contains_key("image") && slot.tried.1.elapsed() > RETRY_IMAGE
-            };
-            if self.loading.is_some() || slot.is_some_and(|slot| slot.tried.0 == *content && !is_due(slot)) {
-                continue;
-            }
-            let (loader, running) = (self.loader.clone(), slot.and_then(|slot| slot.running.clone()));
-            let (name, content, copy) = (
-                name.to_owned(),
-                content.clone(),
-                LastGood::find(cluster, &self.namespace, name, &content.uid).map(|stored| stored.content),
-            );
-            let load = move || {
-                let outcome = loader.load(&content, running.as_ref());
-                let fallback = copy
-                    .filter(|_| outcome.is_err() && running.is_none())
-                    .and_then(|copy| loader.load(&copy, None).ok());
-                Loaded { name, content, outcome, fallback }
-            };
-            match self.signal.clone() {
-                None => self.adopt(load(), cluster),
-                Some(signal) => {
-                    let (sender, receiver) = mpsc::channel();
-                    self.loading = Some(receiver);
-                    std::thread::spawn(move || sender.send(load()).map(|()| signal.raise()).is_ok());
-                }
+            let is_due = self.slots.get(name).is_none_or(|slot| slot.is_due(content));
+            if is_due && !self.loading.contains_key(name) && self.loading.len() < MAX_LOADS {
+                self.start_load(name, content, cluster);
             }
         }
+        self.offer_unstored(cluster);
         self.slots
             .iter()
             .filter_map(|(name, slot)| Some(format!("ConfigMap {prefix}{name}: {}", slot.problem.as_ref()?)))
             .collect()
     }
 
-    fn adopt(&mut self, Loaded { name, content, outcome, fallback }: Loaded, cluster: &Cluster) {
+    /// Waits, for a while, until every ConfigMap has been tried.
+    pub fn settle(&mut self, cluster: &Cluster) {
+        let until = Instant::now() + FIRST_LOADS;
+        self.refresh(cluster);
+        while !self.loading.is_empty() && Instant::now() < until {
+            self.adopt_finished(until);
+            self.refresh(cluster);
+        }
+    }
+
+    fn adopt_finished(&mut self, until: Instant) {
+        for (name, loading) in std::mem::take(&mut self.loading) {
+            match loading.result.recv_timeout(until.saturating_duration_since(Instant::now())) {
+                Ok(loaded) => self.adopt(loaded),
+                Err(mpsc::RecvTimeoutError::Timeout) => drop(self.loading.insert(name, loading)),
+                Err(mpsc::RecvTimeoutError::Disconnected) => {}
+            }
+        }
+    }
+
+    fn unload_all_but(&mut self, wanted: &BTreeMap<&str, &Arc<ConfigMap>>) {
+        let before = self.loaded().count();
+        self.slots.retain(|name, slot| {
+            let stays = wanted.get(name.as_str()).is_some_and(|content| content.uid == slot.tried.uid);
+            slot.running.iter().filter(|_| !stays).for_each(|running| {
+                tracing::info!(plugin = running.plugin.name(), "unloaded, as ConfigMap {name} is gone")
+            });
+            stays
+        });
+        // A plugin's name has come free, which may be all that another ConfigMap was refused for.
+        if self.loaded().count() < before {
+            let refused = self.slots.values_mut().filter(|slot| slot.problem.is_some());
+            refused.for_each(|slot| slot.retry_at = Some(Instant::now()));
+        }
+    }
+
+    fn start_load(&mut self, name: &str, content: &Arc<ConfigMap>, cluster: &Cluster) {
+        let (loader, running) = (self.loader.clone(), self.slots.get(name).and_then(|slot| slot.running.clone()));
+        let copy = LastGood::find(cluster, &self.namespace, name, &content.uid).map(|stored| stored.content);
+        let stand_in = BrokenGuard::for_guard(name, content).filter(|_| !self.slots.contains_key(name));
+        let (own_name, content) = (name.to_owned(), content.clone());
+        let load = move || {
+            let outcome = loader.load(&content, running.as_ref());
+            let fallback =
+                copy.filter(|_| outcome.is_err() && running.is_none()).and_then(|copy| loader.load(&copy, None).ok());
+            Loaded { name: own_name, content, outcome, fallback }
+        };
+        match self.signal.clone() {
+            None => self.adopt(load()),
+            Some(signal) => {
+                let (sender, result) = mpsc::channel();
+                self.loading.insert(name.into(), Loading { result, stand_in });
+                std::thread::spawn(move || sender.send(load()).map(|()| signal.raise()).is_ok());
+            }
+        }
+    }
+
+    /// A working version is offered again until the cluster shows it stored.
+    fn offer_unstored(&mut self, cluster: &Cluster) {
+        for (name, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.problem.is_none()) {
+            if slot.store_at.take_if(|at| *at <= Instant::now()).is_some()
+                && LastGood::find(cluster, &self.namespace, name, &slot.tried.uid)
+                    .is_none_or(|stored| stored.content != slot.tried)
+            {
+                self.news.push(News::Works(LastGood { name: name.clone(), content: slot.tried.clone() }));
+                slot.store_at = Some(Instant::now() + RETRY);
+            }
+        }
+    }
+
+    fn adopt(&mut self, Loaded { name, content, outcome, fallback }: Loaded) {
         let earlier = self
             .slots
             .remove(&name)
-            .filter(|slot| slot.tried.0.uid == content.uid)
+            .filter(|slot| slot.tried.uid == content.uid)
             .and_then(|slot| slot.running)
             .or(fallback);
         let outcome =
@@ -186,10 +218,6 @@ impl ConfigMapPlugins {
         let (warning, message) = (problem.is_some(), problem.clone().or(loaded).unwrap_or_default());
         if !warning {
             tracing::info!("ConfigMap {name}: {message}");
-            let is_kept = LastGood::find(cluster, &self.namespace, &name, &content.uid)
-                .is_some_and(|stored| stored.content == content);
-            self.news
-                .extend((!is_kept).then(|| News::Works(LastGood { name: name.clone(), content: content.clone() })));
         }
         let subject = Subject::config_map(&self.namespace, &name, &content.uid);
         self.news.push(News::Event(Event {
@@ -198,83 +226,27 @@ impl ConfigMapPlugins {
             reason: if warning { "PluginRefused" } else { "PluginLoaded" },
             message,
         }));
-        let stand_in = (running.is_none() && mode_of(&content) == Ok(Mode::Guard)).then(|| BrokenGuard(name.clone()));
-        self.slots.insert(name, Slot { tried: (content, Instant::now()), running, problem, stand_in });
+        let stand_in = BrokenGuard::for_guard(&name, &content).filter(|_| running.is_none());
+        let retry_at = (warning && content.data.contains_key("image")).then(|| Instant::now() + RETRY);
+        let store_at = Some(Instant::now());
+        self.slots.insert(name, Slot { tried: content, retry_at, store_at, running, problem, stand_in });
     }
 }
 
-fn mode_of(content: &ConfigMap) -> Result<Mode, String> {
-    let value = |key: &str, default| content.data.get(key).map_or(default, |value| value.trim());
-    match (value("shadow", "false"), value("onFailure", "skip")) {
-        ("true", _) => Ok(Mode::Shadow),
-        ("false", "hold") => Ok(Mode::Guard),
-        ("false", "skip") => Ok(Mode::Advise),
-        _ => Err("shadow must be true or false, and onFailure skip or hold".into()),
-    }
-}
-
-impl Loader {
-    /// A change of settings alone compiles nothing.
-    fn load(&self, content: &Arc<ConfigMap>, running: Option<&Running>) -> Result<Running, String> {
-        let known = ["image", "position", "shadow", "onFailure"];
-        if let Some(key) = content.data.keys().find(|key| !known.iter().chain(&SETTINGS_KEYS).any(|known| known == key))
-        {
-            return Err(format!(
-                "it has the unknown key {key}; beside the component it may have settings.yaml, image, position, shadow and onFailure"
-            ));
-        }
-        let position = content.data.get("position").map(|text| Position::parse(text)).transpose()?.unwrap_or_default();
-        let settings = SETTINGS_KEYS
-            .iter()
-            .find_map(|key| content.data.get(*key))
-            .map_or("", |text| text.trim_start_matches('\u{feff}'));
-        let settings = text::to_json(settings).map_err(|why| format!("its settings: {why:#}"))?;
-        let has_same_code = |running: &&Running| {
-            running.content.binary_data == content.binary_data
-                && running.content.data.get("image") == content.data.get("image")
-        };
-        let compiled = running
-            .filter(has_same_code)
-            .map_or_else(|| self.compile(content), |running| Ok(running.plugin.compiled.clone()))?;
-        Ok(Running {
-            content: content.clone(),
-            plugin: compiled.configure(settings, Limits::POLICY, mode_of(content)?)?,
-            position,
-        })
-    }
-
-    fn compile(&self, content: &ConfigMap) -> Result<Arc<Compiled>, String> {
-        let (bytes, limits) = match (&content.binary_data.values().collect::<Vec<_>>()[..], content.data.get("image")) {
-            ([encoded], None) => (
-                base64::prelude::BASE64_STANDARD.decode(encoded).map_err(|error| error.to_string())?,
-                Limits::CONFIG_MAP,
-            ),
-            ([], Some(_)) if !self.may_pull => {
-                return Err("its image is not pulled for files; pull it and pass it with --plugin".into());
-            }
-            ([], Some(image)) => {
-                (oci::pull(image.trim(), Limits::POLICY.size).map_err(|why| format!("{why:#}"))?, Limits::POLICY)
-            }
-            _ => return Err("it needs either one binary file, such as plugin.wasm, or the key image".into()),
-        };
-        let compiled = self.sandbox.load(&bytes, &limits)?;
-        if built_in(&compiled.name).is_some() || self.reserved_names.contains(&compiled.name) {
-            return Err(format!(
-                "the name {} belongs to a built-in or configured plugin; rename its crate",
-                compiled.name
-            ));
-        }
-        if compiled.kinds.contains(&Kind::Provider) {
-            return Err(
-                "a provider needs a grant, which a ConfigMap cannot give; load it in the file of --config".into()
-            );
-        }
-        Ok(compiled)
+impl Slot {
+    fn is_due(&self, content: &Arc<ConfigMap>) -> bool {
+        self.tried != *content || self.retry_at.is_some_and(|at| at <= Instant::now())
     }
 }
 
 /// Takes the place of an expander that must hold on failure and has never loaded.
 struct BrokenGuard(String);
+
+impl BrokenGuard {
+    fn for_guard(name: &str, content: &ConfigMap) -> Option<Self> {
+        (mode_of(content) == Ok(Mode::Guard)).then(|| Self(name.into()))
+    }
+}
 
 impl Advisor for BrokenGuard {
     fn name(&self) -> &str {

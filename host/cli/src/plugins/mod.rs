@@ -2,6 +2,7 @@
 
 mod config_maps;
 mod last_good;
+mod loader;
 pub mod oci;
 mod priority;
 
@@ -168,9 +169,11 @@ impl Registry {
         self.entries.iter().rfind(|entry| entry.built_in.as_deref() == Some(name)).cloned().unwrap_or_default()
     }
 
-    /// From now on, a plugin in a ConfigMap compiles beside the loop, and `signal` is raised when it is ready.
-    pub fn load_in_background(&mut self, signal: Arc<Signal>) {
+    /// Waits for the plugins that ConfigMaps hold now. Later ones compile beside the loop, and raise `signal`.
+    pub fn follow_config_maps(&mut self, cluster: &Cluster, signal: Arc<Signal>) {
         self.config_maps.signal = Some(signal);
+        self.config_maps.settle(cluster);
+        self.note_use_of_prices();
     }
 
     /// What happened to plugins' ConfigMaps since this was last asked.

@@ -3,12 +3,13 @@
 use concertina_cluster::{Event, Subject};
 use concertina_controller::{Action, Report};
 use concertina_core::{
-    model::ErrorKind,
+    model::{ErrorKind, REMOVAL_TAINT},
     plan::{Plan, PodReason},
+    settings::Limits,
 };
 
 /// `status` is the status ConfigMap, which carries the events of groups.
-pub fn of_report(report: &Report, status: &Subject) -> Vec<Event> {
+pub fn of_report(report: &Report, status: &Subject, limits: &Limits) -> Vec<Event> {
     let mut events: Vec<Event> =
         report.actions.iter().flat_map(|action| of_action(action, &report.plan, status)).collect();
     for verdict in &report.plan.pods {
@@ -32,13 +33,14 @@ pub fn of_report(report: &Report, status: &Subject) -> Vec<Event> {
             events.push(Event { subject: Subject::pod(pod), warning: false, reason, message });
         }
     }
+    let mut warn = |reason, message| events.push(Event { subject: status.clone(), warning: true, reason, message });
     if !report.plan.healthy {
-        events.push(Event {
-            subject: status.clone(),
-            warning: true,
-            reason: "ClusterUnhealthy",
-            message: "Cluster is unhealthy".into(),
-        });
+        warn("ClusterUnhealthy", "Cluster is unhealthy".into());
+    }
+    let is_limited = report.plan.pods.iter().any(|verdict| verdict.kind == PodReason::LimitReached);
+    if let Some(max) = limits.max_nodes.filter(|max| is_limited && report.snapshot.cluster.nodes.len() >= *max as usize)
+    {
+        warn("MaxNodesTotalReached", format!("Max total nodes in cluster reached: {max}"));
     }
     events
 }
@@ -73,6 +75,12 @@ fn of_action(action: &Action, plan: &Plan, status: &Subject) -> Vec<Event> {
         }],
         Action::GaveUp { instance, .. } => {
             vec![on(status, "DeleteUnregistered", format!("Removed unregistered node {instance}"))]
+        }
+        Action::GiveUpFailed { instance, error } => {
+            vec![on(status, "DeleteUnregisteredFailed", format!("Failed to remove node {instance}: {error}"))]
+        }
+        Action::Released { node } => {
+            vec![on_node(node, "ClusterAutoscalerCleanup", format!("removed {REMOVAL_TAINT} taint from node {node}"))]
         }
         Action::MoveStarted { node, .. } => vec![on_node(node, "MoveStarted", action.to_string())],
         Action::MoveAbandoned { node, .. } => vec![on_node(node, "MoveAbandoned", action.to_string())],

@@ -262,6 +262,7 @@ impl Metrics {
             Action::Evicted { .. } => self.add("evicted_pods_total", &["succeeded"], 1.0),
             Action::EvictionFailed { .. } => self.add("evicted_pods_total", &["failed"], 1.0),
             Action::GaveUp { .. } => self.add("old_unregistered_nodes_removed_count", &[], 1.0),
+            Action::GiveUpFailed { .. } => self.add("errors_total", &["cloudProviderError"], 1.0),
             Action::CallFailed { to_cloud, .. } => {
                 self.add("errors_total", &[if *to_cloud { "cloudProviderError" } else { "apiCallError" }], 1.0)
             }

@@ -15,9 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{anyhow, bail};
-use concertina_cluster::{Leadership, LeaseOptions, Signal};
-use concertina_controller::{Controller, Plugins};
+use anyhow::bail;
+use concertina_cluster::{Leadership, LeaseOptions, MemoryError, Signal};
+use concertina_controller::Controller;
 use concertina_core::time::Timestamp;
 use publish::Publisher;
 use tokio::signal::unix::{SignalKind, signal};
@@ -66,11 +66,21 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         };
         // A guard in a ConfigMap must be in place before the first purchase.
         if !std::mem::replace(&mut has_plugins, true) {
-            registry.refresh(&view.cluster);
-            registry.load_in_background(wake.clone());
+            registry.follow_config_maps(&view.cluster, wake.clone());
         }
         drop(view);
-        let memory = cluster.load_memory().map_err(|why| anyhow!(why))?.unwrap_or_default();
+        let memory = match cluster.load_memory() {
+            Ok(memory) => memory.unwrap_or_default(),
+            Err(error @ MemoryError::Unreachable(_)) => {
+                publisher.log_new_warnings(&[error.to_string()]);
+                std::thread::sleep(Duration::from_secs(1));
+                continue;
+            }
+            Err(error) => {
+                leadership.resign(&api, &lease);
+                return Err(error.into());
+            }
+        };
         if !daemon.dry_run {
             cluster.act_during(leadership.clone(), term);
             tracing::info!("leading");

@@ -1,5 +1,5 @@
 //! Shows each pass: logs, metrics, the page, and unless this is a dry run, conditions, events and the status ConfigMap.
-//! Nothing here waits for the API server.
+//! No pass waits here for the API server.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -11,7 +11,7 @@ use concertina_cluster::{Api, ApiError, ConditionWriter, EventWriter, Leadership
 use concertina_controller::Report;
 use concertina_core::time::Timestamp;
 use serde_json::Value;
-use tokio::task::JoinHandle;
+use tokio::{sync::watch, task::JoinHandle};
 
 use super::{events, page, servers::Board, status};
 use crate::{
@@ -39,6 +39,8 @@ struct Writers {
     events: EventWriter,
     transitions: status::Transitions,
     status_write: Option<(Instant, JoinHandle<()>)>,
+    /// `kubectl describe` finds an object's events by its uid.
+    status_uid: watch::Sender<String>,
     /// The writes whose failure has been warned about.
     refused: Arc<std::sync::Mutex<BTreeSet<&'static str>>>,
 }
@@ -58,6 +60,7 @@ impl<'o> Publisher<'o> {
             events: EventWriter::start(api, daemon.writes_per_second, daemon.repeats_events),
             transitions: Default::default(),
             status_write: None,
+            status_uid: watch::Sender::new(uid_of_status(api, options)),
             refused: Default::default(),
         });
         let (decisions, warnings, intentions, awaiting) = Default::default();
@@ -134,10 +137,17 @@ impl<'o> Publisher<'o> {
     }
 }
 
+/// Empty until the ConfigMap exists.
+fn uid_of_status(api: &Api, options: &Options) -> String {
+    let path = format!("/api/v1/namespaces/{}/configmaps/{}", options.namespace, options.daemon.status_name);
+    api.wait(api.get(&path)).unwrap_or_default()["metadata"]["uid"].as_str().unwrap_or_default().into()
+}
+
 impl Writers {
     fn write(&mut self, report: &Report, news: Vec<News>, options: &Options, board: &Board) {
         let (namespace, status_name) = (&options.namespace, &options.daemon.status_name);
-        let mut events = events::of_report(report, &Subject::config_map(namespace, status_name, ""));
+        let status = Subject::config_map(namespace, status_name, &self.status_uid.borrow());
+        let mut events = events::of_report(report, &status, &options.settings.limits);
         for item in news {
             match item {
                 News::Event(event) => events.push(event),
@@ -152,7 +162,7 @@ impl Writers {
         }
         let dropped = events.into_iter().map(|event| self.events.record(event)).filter(|queued| !queued).count();
         board.metrics.add("concertina_events_dropped_total", &[], dropped as f64);
-        if report.snapshot.stale.is_none() {
+        if report.explains {
             board.metrics.add(
                 "concertina_pod_conditions_queued",
                 &[],
@@ -167,7 +177,9 @@ impl Writers {
         if options.daemon.writes_status && is_due {
             let (status, time) = (self.transitions.render(&report.plan, report.now), status::go_time(report.now));
             let (api, namespace, name) = (self.api.clone(), namespace.clone(), status_name.clone());
+            let known_uid = self.status_uid.clone();
             let fill = move |object: &mut Value| {
+                object["metadata"]["uid"].as_str().into_iter().for_each(|uid| drop(known_uid.send_replace(uid.into())));
                 object["data"]["status"] = status.as_str().into();
                 object["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/last-updated"] =
                     time.as_str().into();

@@ -131,6 +131,9 @@ fn scenario(arguments: &Arguments, options: &Options) -> anyhow::Result<Scenario
     if let Some(path) = &arguments.workload {
         scenario.jobs = workload(path).with_context(|| path.display().to_string())?;
         scenario.jobs.retain_mut(|job| skip_ahead(job, arguments.skip.unwrap_or_default()));
+        if scenario.jobs.is_empty() {
+            bail!("{}: it holds no job{}", path.display(), arguments.skip.map_or("", |_| " that runs after --skip"));
+        }
         let ends = scenario.jobs.iter().map(|job| job.arrives.saturating_add(*time_of(&mut job.lifetime.clone())));
         scenario.length = ends.max().unwrap_or_default().saturating_add(Duration::from_hours(1));
     }

@@ -224,7 +224,10 @@ fn homeless<'a>(
         limits.dedup();
         outcome.detail = limits.join("; ");
     }
-    if stage.groups.is_empty() {
+    if let Some(why) = stage.request.snapshot.stale.as_ref().filter(|_| stage.groups.is_empty()) {
+        outcome.detail.clone_from(why);
+        advice.push("Run `concertina doctor` with the autoscaler's flags and identity.".into());
+    } else if stage.groups.is_empty() {
         outcome.detail = "no group is managed".into();
         advice.push(
             "Check --nodes and --node-group-auto-discovery; `concertina doctor` lists the groups nearly found.".into(),

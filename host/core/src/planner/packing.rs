@@ -2,7 +2,7 @@
 //!
 //! Packed afresh, the same pods might not fit the nodes that were bought for them, and each pass would buy more.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::repeat_n};
 
 use rustc_hash::FxHashMap;
 
@@ -10,7 +10,11 @@ use super::{
     buy::Demand,
     stage::{Place, Stage},
 };
-use crate::{memory::NodeLoad, model::digest, sched::NodeId};
+use crate::{
+    memory::NodeLoad,
+    model::{ZONE, digest},
+    sched::{NodeId, World},
+};
 
 /// Over all groups, which keeps memory far below the size of a ConfigMap.
 const MAX_ENTRIES: usize = 5000;
@@ -39,18 +43,28 @@ pub(super) fn restore(stage: &mut Stage, demands: &mut [Demand]) {
     for (own, packing) in packings.into_iter().enumerate() {
         let is_own = |node: &NodeId| matches!(places[*node], Place::Coming { group, .. } if group == own);
         let mut unused: Vec<NodeId> = (0..places.len()).filter(is_own).collect();
-        for load in packing {
-            for _ in 0..load.nodes {
+        let mut loads: Vec<&NodeLoad> =
+            packing.iter().flat_map(|load| repeat_n(load, unused.len().min(load.nodes as usize))).collect();
+        // A load that could go anywhere must not take the only node in another load's zone.
+        for in_any_zone in [false, true] {
+            loads.retain(|load| {
                 let first = load.pods.keys().flat_map(of_kind).find(|at| demands[*at].left() > 0);
-                let suits =
-                    |first: usize| unused.iter().position(|node| world.check(demands[first].class, *node).is_ok());
-                let Some(node) = first.and_then(suits).map(|at| unused.remove(at)) else { break };
+                let Some(class) = first.map(|at| demands[at].class) else { return false };
+                let suits = |node: &NodeId| {
+                    (in_any_zone || zone_of(world, *node) == load.zone) && world.check(class, *node).is_ok()
+                };
+                let Some(node) = unused.iter().position(suits).map(|at| unused.remove(at)) else { return true };
                 for (kind, count) in &load.pods {
                     of_kind(kind).fold(*count, |wanted, at| wanted - demands[at].fill_node(world, node, wanted));
                 }
-            }
+                false
+            });
         }
     }
+}
+
+fn zone_of<'a>(world: &World<'a>, node: NodeId) -> &'a str {
+    world.node(node).labels.value(ZONE).unwrap_or_default()
 }
 
 /// Notes in each group's growth what its coming and planned nodes hold.
@@ -65,14 +79,14 @@ pub(super) fn record(stage: &mut Stage, demands: &[Demand]) {
         }
     }
     let mut entries = 0;
-    for ((group, _), pods) in nodes {
-        let packing = &mut stage.growth[group].packing;
-        match packing.last_mut().filter(|last| last.pods == pods) {
+    for ((group, node), pods) in nodes {
+        let (packing, zone) = (&mut stage.growth[group].packing, zone_of(&stage.world, node));
+        match packing.last_mut().filter(|last| last.pods == pods && last.zone == zone) {
             Some(last) => last.nodes += 1,
             None if entries + pods.len() > MAX_ENTRIES => {}
             None => {
                 entries += pods.len();
-                packing.push(NodeLoad { nodes: 1, pods });
+                packing.push(NodeLoad { nodes: 1, zone: zone.into(), pods });
             }
         }
     }

@@ -8,7 +8,7 @@ use concertina_tests::{
     fleet::{Fleet, Pool},
     kubelet,
     objects::{App, name_of},
-    process::{Process, concertina, free_port, until, wait},
+    process::{Process, built_plugin, concertina, free_port, output, until, wait},
 };
 use serde_json::{Value, json};
 
@@ -59,7 +59,7 @@ fn measure(node_count: u32) {
     let _scheduler = plane.start_scheduler(json!({}), 0);
 
     let mut command = concertina();
-    cloud.point(&mut command);
+    cloud.point(command.env("XDG_CACHE_HOME", plane.path("cache")));
     command.args(["run", "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled"]);
     command.args(["--address", "--status-address"].map(|flag| format!("{flag}=127.0.0.1:{}", free_port())));
     let autoscaler = Process::start(command.arg("--kubeconfig").arg(plane.path("admin")), plane.path("concertina.log"));
@@ -81,6 +81,14 @@ fn measure(node_count: u32) {
         median(delays.clone()),
         delays.into_iter().fold(0.0, f64::max),
     );
+
+    let settings = plane.write("settings.yaml", "url: https://example.com/quota");
+    let manifest =
+        output(concertina().args(["plugin", "configmap", &built_plugin("quota-form"), "--settings", &settings]));
+    output(&mut plane.run("kubectl", &format!("create -f {}", plane.write("plugin.yaml", &manifest))));
+    let created = Instant::now();
+    wait("the plugin is compiled", || autoscaler.log().contains("ConfigMap quota-form: plugin"));
+    println!("    a plugin's ConfigMap takes effect in {:.1?}", created.elapsed());
 }
 
 /// In seconds from the pod's creation, so the scheduler's refusal is counted too.

@@ -43,6 +43,13 @@ pub fn run() {
         started.elapsed().as_secs_f64() * 1000.0
     });
     println!("examples/cluster: {:.0} ms from start to exit", median(small));
+    let compile = (0..RUNS).map(|_| {
+        let (cache, started) = (tempfile::tempdir().unwrap(), Instant::now());
+        let largest = repository().join("host/runtime/builtin/aks.wasm");
+        output(concertina().env("XDG_CACHE_HOME", cache.path()).args(["plugin", "inspect"]).arg(largest));
+        started.elapsed().as_secs_f64()
+    });
+    println!("compiling aks.wasm as an outside plugin: {:.2} s", median(compile));
 }
 
 /// Medians of several runs.

@@ -100,9 +100,10 @@ pub(super) fn rehome(stage: &mut Stage, host: usize, target: Target) -> Result<(
 
 /// Without cluster DNS, or Concertina itself, nothing would bring the nodes back.
 fn is_vital(pod: &Pod, own_pod: Option<&str>) -> bool {
-    pod.shape.is_cluster_dns()
-        || own_pod == Some(&pod.key)
-        || pod.shape.labels.value("app.kubernetes.io/name") == Some("concertina")
+    // After a swap of the image alone, its pod still has Cluster Autoscaler's labels.
+    let is_autoscaler = |name: &str| name == "concertina" || name.ends_with("cluster-autoscaler");
+    let names = ["app.kubernetes.io/name", "app", "k8s-app"].map(|key| pod.shape.labels.value(key));
+    pod.shape.is_cluster_dns() || own_pod == Some(&pod.key) || names.into_iter().flatten().any(is_autoscaler)
 }
 
 /// Even a window needs a place for these.
