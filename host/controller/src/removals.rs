@@ -7,7 +7,7 @@ use concertina_core::{
     memory::{Backoff, Landing, Move, OperationPurpose, Removal, RemovalStep},
     model::{Group, Instance, InstanceState, Snapshot},
     plan::{KeepReason, Plan, RemovalReason, ScaleDown},
-    time::{Duration, Timestamp, show_duration},
+    time::{Duration, Timestamp, after, show_duration},
 };
 
 use crate::{Action, Controller, track::READ_LAG};
@@ -16,6 +16,9 @@ use crate::{Action, Controller, track::READ_LAG};
 const TERMINATION_PATIENCE: Duration = Duration::from_mins(10);
 /// How long after a drain its replacements are looked for: at least, and at most.
 const LANDING_TIME: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(5));
+
+/// A replacement that failed is likely to fail the same way again, and each try buys nodes.
+const REPLACEMENT_REST: Duration = Duration::from_hours(24);
 
 pub(crate) fn instance_of<'s>(snapshot: &'s Snapshot, removal: &Removal) -> Option<(&'s Group, &'s Instance)> {
     let group = snapshot.groups.iter().find(|group| group.name == removal.group)?;
@@ -101,7 +104,8 @@ impl Controller<'_> {
                 self.roll_back(&node, why_kept(&node), removal.step >= RemovalStep::Draining);
             }
         }
-        for (node, Move { started, .. }) in self.memory.moves.clone() {
+        self.memory.not_replaced_until.retain(|_, until| now < *until);
+        for (node, Move { started, reason }) in self.memory.moves.clone() {
             let awaited = |down: &ScaleDown| {
                 plan.groups
                     .iter()
@@ -118,6 +122,9 @@ impl Controller<'_> {
             };
             self.memory.moves.remove(&node);
             self.memory.unneeded.remove(&node);
+            if reason == RemovalReason::Replaced {
+                self.memory.not_replaced_until.insert(node.clone(), after(now, REPLACEMENT_REST));
+            }
             self.back_off_moves(&node, why, now);
         }
         for down in &plan.scale_downs {

@@ -27,6 +27,8 @@ pub struct Memory {
     pub removals: BTreeMap<String, Removal>,
     /// Nodes whose replacements have been bought.
     pub moves: BTreeMap<String, Move>,
+    /// Nodes whose replacement was abandoned, and until when no other is bought for them.
+    pub not_replaced_until: BTreeMap<String, Timestamp>,
     pub landings: Vec<Landing>,
     /// Set when a move got no capacity, or its pods landed in the wrong place.
     pub move_backoff: Option<(Backoff, String)>,
@@ -41,6 +43,7 @@ impl Default for Memory {
             rolled_back: BTreeMap::new(),
             removals: BTreeMap::new(),
             moves: BTreeMap::new(),
+            not_replaced_until: BTreeMap::new(),
             landings: Vec::new(),
             move_backoff: None,
         }

@@ -136,9 +136,15 @@ fn many_short_runs_keep_the_invariants() {
 fn a_week_with_a_fault_every_few_minutes_keeps_the_invariants() {
     let seeds = std::env::var("CONCERTINA_SEEDS").unwrap_or("0..2".into());
     let (from, to) = seeds.split_once("..").unwrap();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
-        check(seed, Duration::from_hours(24 * 7), 100);
-    }
+    let (from, to): (u64, u64) = (from.parse().unwrap(), to.parse().unwrap());
+    let threads = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| {
+        for first in (from..to).take(threads) {
+            scope.spawn(move || {
+                (first..to).step_by(threads).for_each(|seed| drop(check(seed, Duration::from_hours(24 * 7), 100)))
+            });
+        }
+    });
 }
 
 #[test]

@@ -103,7 +103,11 @@ impl<'a> Shrinker<'a> {
             return;
         }
         let mut candidates = self.movable(stage);
-        candidates.retain(|(host, group)| self.check_evictable(stage, *host, *group).is_ok());
+        candidates.retain(|(host, group)| {
+            let name = &*stage.survey.nodes[*host].node.name;
+            let rest = stage.request.memory.and_then(|memory| memory.not_replaced_until.get(name));
+            rest.is_none_or(|until| *until <= stage.request.now) && self.check_evictable(stage, *host, *group).is_ok()
+        });
         // A large cluster gets a different slice each hour, after the nodes whose timers already run.
         if candidates.len() > MAX_CANDIDATES {
             let is_timed = |(host, _): &Source| {
