@@ -88,15 +88,33 @@ impl InstanceType {
         let listed = |field: &str| items(&requirements[field]).iter().filter_map(Value::as_str);
         let named = |field: &str| listed(field).any(|glob| wildmatch::WildMatch::new(glob).matches(&self.name));
         let maker = self.accelerator.replace("aws.amazon", "amazon-web-services");
+        let allows = |field: &str, is_it: &dyn Fn(&str) -> bool| listed(field).count() == 0 || listed(field).any(is_it);
+        let accelerator_type = match self.accelerator.as_str() {
+            "" => "fpga",
+            "aws.amazon.com/neuron" => "inference",
+            _ => "gpu",
+        };
         within("VCpuCount", self.vcpus)
             && within("MemoryMiB", self.memory_mib)
             && within("AcceleratorCount", self.accelerators)
             && stance("BurstablePerformance", self.is_burstable())
             && stance("BareMetal", self.name.contains("metal"))
             && !named("ExcludedInstanceTypes")
-            && (listed("AllowedInstanceTypes").count() == 0 || named("AllowedInstanceTypes"))
-            && (listed("AcceleratorManufacturers").count() == 0
-                || listed("AcceleratorManufacturers").any(|name| maker.starts_with(name)))
+            && allows("AllowedInstanceTypes", &|_| named("AllowedInstanceTypes"))
+            && allows("AcceleratorManufacturers", &|name| maker.starts_with(name))
+            && allows("AcceleratorNames", &|name| maker_of(name) == maker.split('.').next().unwrap_or_default())
+            && allows("AcceleratorTypes", &|name| name == accelerator_type)
+    }
+}
+
+/// Of an accelerator's model. The table lists no FPGA or video card, so their makers are empty, as in the table.
+fn maker_of(model: &str) -> &'static str {
+    match model {
+        "vu9p" | "u30" => "",
+        _ if model.starts_with("radeon") => "amd",
+        _ if model.starts_with("gaudi") => "habana",
+        _ if model.starts_with("inferentia") || model.starts_with("trainium") => "amazon-web-services",
+        _ => "nvidia",
     }
 }
 

@@ -140,6 +140,12 @@ impl Inventory {
             let disk = disk_gib(launch, ami_type).or(number(&nodegroup["diskSize"])).unwrap_or(DEFAULT_DISK_GIB);
             group.machines.extend(kinds.into_iter().map(|kind| machine(kind, disk)));
         }
+        let gpus = || group.machines.iter().map(|machine| machine.capacity.gpu().map(|(resource, _)| resource));
+        if let Some(resource) = gpus().flatten().next().filter(|first| gpus().any(|other| other != Some(first))) {
+            group.warnings.push(format!(
+                "only some of its instance types have {resource}, so it promises none; allow only such types"
+            ));
+        }
         if group.machines.is_empty() {
             Err("it names no instance type, and no known type meets its requirements".into())
         } else {

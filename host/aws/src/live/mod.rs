@@ -7,7 +7,7 @@ mod signed;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use aws_config::{BehaviorVersion, retry::RetryConfig, timeout::TimeoutConfig};
@@ -122,11 +122,11 @@ impl Aws {
     }
 
     /// The group as it is now, if it may still be changed. A failure here has changed nothing.
-    fn read_again(&self, group: &Group) -> Result<Asg, CloudError> {
+    fn read_again(&self, group: &Group, started: Instant) -> Result<Asg, CloudError> {
         let unchanged = |error: CloudError| {
             if error.kind == ErrorKind::Passing { CloudError { kind: ErrorKind::Throttled, ..error } } else { error }
         };
-        let (started, tag) = (std::time::Instant::now(), |key: &str| group.tags.get(key).cloned());
+        let tag = |key: &str| group.tags.get(key).cloned();
         let key = tag("eks:cluster-name").zip(tag("eks:nodegroup-name"));
         let nodegroup =
             key.map(|key| self.runtime.block_on(self.clients.nodegroup(&key))).transpose().map_err(unchanged)?;
@@ -153,7 +153,7 @@ impl Provider for Aws {
     }
 
     fn grow(&mut self, group: &Group, target: u32, _key: &str) -> Result<Option<Operation>, CloudError> {
-        let size = self.read_again(group)?.desired_capacity;
+        let size = self.read_again(group, Instant::now())?.desired_capacity;
         if size != target {
             if size != group.target || size > target {
                 return Err(CloudError::new(
@@ -167,7 +167,7 @@ impl Provider for Aws {
     }
 
     fn delete(&mut self, group: &Group, doomed: &Instance, _key: &str) -> Result<Option<Operation>, CloudError> {
-        let asg = self.read_again(group)?;
+        let asg = self.read_again(group, Instant::now())?;
         let refuse = |why: &str| Err(CloudError::new(ErrorKind::Invalid, why));
         match asg.instances.iter().find(|listed| listed.instance_id == doomed.id).map(|listed| instance(listed, &asg)) {
             None => Err(CloudError::new(ErrorKind::Conflict, "the instance is no longer in the group")),
@@ -181,11 +181,12 @@ impl Provider for Aws {
     }
 
     fn withdraw(&mut self, group: &Group, _key: &str) -> Result<Option<Operation>, CloudError> {
+        let started = Instant::now();
         // Activities come first: a launch that ends between the two reads then shows in the second.
         if read_activities(&self.runtime.block_on(self.clients.activities(&group.id))?).1 {
             return Err(CloudError::new(ErrorKind::Conflict, "a launch is in progress"));
         }
-        let asg = self.read_again(group)?;
+        let asg = self.read_again(group, started)?;
         let now = Group {
             instances: asg.instances.iter().map(|listed| instance(listed, &asg)).collect(),
             ..Group::default()
