@@ -1,6 +1,6 @@
 //! One HTTP request, with its redirects and retries.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use concertina_core::{
     grant::{Access, HttpRequest, Response},
@@ -85,7 +85,11 @@ impl GrantedCaller {
         loop {
             self.pace.admit(rule).await?;
             let token = self.tokens.get(std::mem::take(&mut renew)).await?;
+            let sent = Instant::now();
             let outcome = self.exchange(request, url, token.as_deref()).await;
+            // A dropped connection is worth another try. After a timeout, the loop has waited long enough.
+            let was_dropped =
+                outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Passing) && sent.elapsed() < TIMEOUT / 3;
             let status = outcome.as_ref().map_or(0, |response| response.status);
             if let Some(pause) =
                 outcome.as_ref().ok().filter(|_| matches!(status, 403 | 429 | 503)).and_then(retry_after)
@@ -95,7 +99,9 @@ impl GrantedCaller {
             match status {
                 // A request that was not let in did nothing, so even a write may be repeated.
                 401 if !renewed && token.is_some() => (renew, renewed) = (true, true),
-                429 | 500 | 502..=504 if access == RuleAccess::Read && attempt < READ_ATTEMPTS => {
+                0 | 429 | 500 | 502..=504
+                    if (status > 0 || was_dropped) && access == RuleAccess::Read && attempt < READ_ATTEMPTS =>
+                {
                     tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
                     attempt += 1;
                 }
