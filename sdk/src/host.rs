@@ -29,6 +29,7 @@ pub fn parse_quantity(resource: &str, text: &str) -> Result<i64, String> {
     let units =
         [("m", 1e-3), ("k", 1e3), ("M", 1e6), ("G", 1e9), ("Ki", KI), ("Mi", KI * KI), ("Gi", KI * KI * KI), ("", 1.0)];
     let amount = units.iter().find_map(|(suffix, scale)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * scale));
+    let amount = amount.filter(|amount| *amount >= 0.0);
     let amount = amount.ok_or_else(|| format!("{text:?} is not a quantity of {resource}"))?;
     Ok((amount * if resource == "cpu" { 1e3 } else { 1.0 }).round() as i64)
 }

@@ -67,6 +67,20 @@ mod tests {
     }
 
     #[test]
+    fn no_tag_makes_it_panic() {
+        const PIECES: [&str; 12] = ["", "/", ":", "=", " ", "é", "-", "9e99", "Gi", "cpu", "NoSchedule", "."];
+        let texts: Vec<String> = PIECES.iter().flat_map(|a| PIECES.map(|b| format!("{a}{b}"))).collect();
+        for section in ["label/", "taint/", "resources/", "autoscaling-options/", ""] {
+            for (key, value) in texts.iter().flat_map(|key| texts.iter().map(move |value| (key, value))) {
+                match describe(&[(&format!("{section}{key}"), value)]) {
+                    Ok(found) => assert!(found.is_none_or(|found| found.capacity.values().all(|amount| *amount >= 0))),
+                    Err(why) => assert!(why.contains(PREFIX), "{why}"),
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_group_without_such_tags_is_not_mine() {
         assert_eq!(describe(&[]), Ok(None));
     }
