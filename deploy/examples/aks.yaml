@@ -17,7 +17,7 @@ config:
         cluster: /subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER
       grant:
         credential: azure
-        strip: [servicePrincipalProfile, linuxProfile, windowsProfile, httpProxyConfig]
+        strip: [servicePrincipalProfile, linuxProfile, adminUsername, adminPassword, gmsaProfile, httpProxyConfig]
         http:
           - url: https://management.azure.com/subscriptions/SUBSCRIPTION/resourceGroups/GROUP/providers/Microsoft.ContainerService/managedClusters/CLUSTER
             methods: [GET]

@@ -141,6 +141,6 @@ fn agent_pool(pool: &Pool, operations: &[Operation]) -> Value {
         "eTag": format!("{}-{}", pool.size, operations.iter().filter(|operation| operation.pool == pool.name).count()),
         "nodeLabels": pool.label_map(), "nodeTaints": pool.taints.iter().map(|key| format!("{key}=true:NoSchedule")).collect::<Vec<_>>(),
         "tags": {"min": pool.min.to_string(), "max": pool.max.to_string()},
-        "fieldFromANewerVersion": true,
+        "fieldFromANewerVersion": true, "windowsProfile": {"disableOutboundNat": true},
     }})
 }
