@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 /// An annotation on a pod that is to be deleted with a long grace period.
 pub const TERMINATING: &str = "test/terminating";
+/// An annotation on a claim that names the pod which is to own it.
+pub const OWNED_BY: &str = "test/owned-by";
 const NODES: usize = 40;
 const RUNNING: usize = 110;
 const PENDING: usize = 250;
@@ -17,14 +19,21 @@ struct Generator {
     objects: Vec<Value>,
     /// By namespace.
     claims: Vec<(&'static str, String)>,
+    /// Those of generic ephemeral volumes, which are made after their pods.
+    owned_claims: Vec<Value>,
 }
 
 pub fn cluster(seed: u64) -> Vec<Value> {
-    let mut generator = Generator { rng: fastrand::Rng::with_seed(seed), objects: Vec::new(), claims: Vec::new() };
+    let mut generator = Generator {
+        rng: fastrand::Rng::with_seed(seed),
+        objects: Vec::new(),
+        claims: Vec::new(),
+        owned_claims: Vec::new(),
+    };
     generator.fixtures();
     (0..NODES).for_each(|index| generator.node(index));
     (0..RUNNING + PENDING).for_each(|index| generator.pod(index, index < RUNNING));
-    generator.objects
+    [generator.objects, generator.owned_claims].concat()
 }
 
 impl Generator {
@@ -206,7 +215,8 @@ impl Generator {
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": namespace, "annotations": annotations}, "spec": spec})
     }
 
-    fn volume(&mut self, namespace: &'static str, name: String, is_running: bool) -> Value {
+    fn volume(&mut self, namespace: &'static str, pod: usize, at: usize, is_running: bool) -> Value {
+        let name = format!("v{pod}-{at}");
         let shared =
             self.claims.iter().filter(|(of, _)| *of == namespace).map(|(_, claim)| claim.clone()).collect::<Vec<_>>();
         let claim = match self.rng.u32(..20) {
@@ -214,6 +224,14 @@ impl Generator {
                 return json!({"name": name, "iscsi": {"targetPortal": "10.0.0.9", "iqn": "iqn.2026-01.com.example:disk", "lun": 0, "readOnly": self.chance(50)}});
             }
             2 if !is_running => "absent".into(),
+            7 | 19 => {
+                let mut claim = self.claim(namespace, &format!("p{pod}-{name}"), is_running);
+                claim["metadata"]["annotations"][OWNED_BY] = format!("p{pod}").into();
+                let mut spec = claim["spec"].clone();
+                spec["volumeName"].take();
+                self.owned_claims.push(without_nulls(claim));
+                return json!({"name": name, "ephemeral": {"volumeClaimTemplate": {"spec": spec}}});
+            }
             3..=6 if !shared.is_empty() && !is_running => self.pick(&shared),
             kind => {
                 let claim = self.claim(namespace, &name, is_running || kind < 13);
@@ -259,7 +277,7 @@ impl Generator {
                 "podAffinity": self.maybe(rarely(12), |this| this.affinity_terms(&app, &[ZONE, ZONE, "rack", HOST])),
                 "podAntiAffinity": self.maybe(if is_running { 6 } else { 12 }, |this| this.affinity_terms(&app, &[HOST, HOST, HOST, "rack"])),
             },
-            "volumes": self.maybe(28, |this| (0..this.pick(&[1, 1, 2])).map(|at| this.volume(namespace, format!("v{index}-{at}"), is_running)).collect()),
+            "volumes": self.maybe(28, |this| (0..this.pick(&[1, 1, 2])).map(|at| this.volume(namespace, index, at, is_running)).collect()),
         });
         if self.chance(5) && spec["initContainers"].is_null() && !spec.to_string().contains("\"4Mi\"") {
             spec["resources"] = json!({self.pick(&["requests", "limits"]): {"cpu": "4", "memory": "3Gi"}});

@@ -76,6 +76,14 @@ fn the_simulation_agrees_with_the_scheduler() {
 fn populate(plane: &ControlPlane, seed: u64) {
     for mut object in generate::cluster(seed) {
         let status = if object["kind"] == "Node" { Value::Null } else { object["status"].take() };
+        let metadata = &mut object["metadata"];
+        if let Some((pod, namespace)) =
+            metadata["annotations"][generate::OWNED_BY].as_str().zip(metadata["namespace"].as_str())
+        {
+            let uid = plane.kube.get(&format!("/api/v1/namespaces/{namespace}/pods/{pod}"))["metadata"]["uid"].take();
+            metadata["ownerReferences"] =
+                json!([{"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid, "controller": true}]);
+        }
         let created = plane.kube.create(object);
         let path = if created["kind"] == "Pod" {
             path_of(&created)
