@@ -32,11 +32,11 @@ pub fn runtime() -> anyhow::Result<&'static Handle> {
 }
 
 pub fn api(options: &Options) -> anyhow::Result<Api> {
-    Api::connect(&options.connection, &options.condition().manager, runtime()?).map_err(|why| anyhow!(why))
+    Api::connect(&options.connection, &options.identity().manager, runtime()?).map_err(|why| anyhow!(why))
 }
 
 pub fn watch(api: &Api, options: &Options, signal: Arc<Signal>) -> (Watches, LiveCluster) {
-    let watches = Watches::start(api, &options.namespace, &options.condition(), signal);
+    let watches = Watches::start(api, &options.namespace, &options.identity(), signal);
     let cluster = LiveCluster::new(
         api.clone(),
         watches.clone(),

@@ -13,7 +13,7 @@ use crate::{
     cloud,
     flags::Options,
     input::{self, Saved},
-    plugins::Registry,
+    plugins::{Pulls, Registry},
 };
 
 #[derive(Clone, clap::Args)]
@@ -24,6 +24,9 @@ pub struct Source {
     /// With -f: the time to decide at, such as 2026-06-10T12:00:00Z
     #[arg(long, value_name = "TIME", requires = "files")]
     pub now: Option<Timestamp>,
+    /// With -f: fetch the plugin images that its ConfigMaps name
+    #[arg(long, requires = "files")]
+    pub pull: bool,
 }
 
 pub struct Decision {
@@ -34,6 +37,15 @@ pub struct Decision {
 }
 
 impl Source {
+    pub fn plugins(&self, options: &Options) -> anyhow::Result<Registry> {
+        Registry::load(options, if self.pull { Pulls::All } else { Pulls::Configured })
+    }
+
+    /// As [`plugins`](Self::plugins), for a command that reads the live cluster when it has no files.
+    pub fn plugins_or_live(&self, options: &Options) -> anyhow::Result<Registry> {
+        Self { pull: self.pull || self.files.is_empty(), ..self.clone() }.plugins(options)
+    }
+
     pub fn read(&self, options: &Options, registry: &mut Registry) -> anyhow::Result<Saved> {
         if self.files.is_empty() {
             observe(options, registry)
@@ -45,7 +57,7 @@ impl Source {
     /// `focus` is a node to give fuller advice on.
     pub fn decide(&self, options: &Options, focus: Option<&str>) -> anyhow::Result<Decision> {
         let started = Instant::now();
-        let mut registry = Registry::load(options, self.files.is_empty())?;
+        let mut registry = self.plugins_or_live(options)?;
         let input = self.read(options, &mut registry)?;
         let read_time = started.elapsed();
         let plan = plan(&input, options, &registry, focus);
@@ -82,6 +94,12 @@ pub fn observe(options: &Options, registry: &mut Registry) -> anyhow::Result<Sav
     let (mut snapshot, now) = controller.observe(registry);
     if let Some(why) = &snapshot.stale {
         bail!("{why}");
+    }
+    if !remembers && options.namespace != "kube-system" {
+        snapshot.warnings.push(format!(
+            "no autoscaler has stored anything in namespace {}; --namespace is the autoscaler's own, and a pod's is -n",
+            options.namespace
+        ));
     }
     if options.selection.is_empty() && cloud::provider_name(options) == concertina_aws::NAME {
         snapshot.warnings.push(

@@ -16,7 +16,7 @@ use crate::{
     cloud, decision,
     flags::Options,
     output::Text,
-    plugins::{LastGood, Registry},
+    plugins::{LastGood, Pulls, Registry},
 };
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Findings {
 pub fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
     let mut findings = Findings::default();
     check_rbac(&cloud::api(options)?, options, &mut findings)?;
-    let mut registry = Registry::load(options, true)?;
+    let mut registry = Registry::load(options, Pulls::All)?;
     if cloud::provider_name(options) == concertina_aws::NAME {
         check_aws(options, &registry, &mut findings).unwrap_or_else(|why| findings.problem(format!("{why:#}")));
     }

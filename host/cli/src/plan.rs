@@ -7,7 +7,6 @@ use crate::{
     decision::Source,
     flags::Options,
     output::{self, Format, Text},
-    plugins::Registry,
 };
 
 #[derive(clap::Args)]
@@ -49,7 +48,7 @@ pub fn plan(arguments: &Arguments, options: &Options) -> anyhow::Result<()> {
 }
 
 pub fn snapshot(arguments: &SnapshotArguments, options: &Options) -> anyhow::Result<()> {
-    let saved = arguments.source.read(options, &mut Registry::load(options, arguments.source.files.is_empty())?)?;
+    let saved = arguments.source.read(options, &mut arguments.source.plugins_or_live(options)?)?;
     output::write((serde_json::to_string(&saved)? + "\n").as_bytes())
 }
 

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::{Api, ApiError, ConditionId, Leadership, client::pod_path, convert::Convert, lock};
+use crate::{Api, ApiError, Identity, Leadership, client::pod_path, convert::Convert, lock};
 
 const SCHEDULED: &str = "Scheduled";
 
@@ -32,13 +32,7 @@ type Change = (Arc<Pod>, Option<Condition>);
 
 impl ConditionWriter {
     /// Only pods that match `selector` get the condition.
-    pub fn start(
-        api: &Api,
-        id: ConditionId,
-        selector: Selector,
-        writes_per_second: f64,
-        leadership: Leadership,
-    ) -> Self {
+    pub fn start(api: &Api, id: Identity, selector: Selector, writes_per_second: f64, leadership: Leadership) -> Self {
         let writer = Self { queue: Arc::default(), selector };
         let (client, queue) = (api.clone(), writer.queue.clone());
         api.runtime.spawn(async move {
@@ -55,7 +49,7 @@ impl ConditionWriter {
                     Err(ApiError { code: 403, .. }) if !std::mem::replace(&mut has_warned, true) => {
                         tracing::warn!(
                             "pods get no {} condition; allow get on pods and update on pods/status",
-                            id.type_name
+                            id.condition_type
                         );
                     }
                     // The next plan queues it again.
@@ -113,15 +107,16 @@ fn next(pod: &Pod, while_waiting: Option<&Condition>) -> Option<Condition> {
 }
 
 /// Decides again on the pod as it is now. The write carries its version, so no other writer is overtaken.
-fn rewrite(live: &mut Value, uid: &str, while_waiting: Option<&Condition>, id: &ConditionId) -> bool {
+fn rewrite(live: &mut Value, uid: &str, while_waiting: Option<&Condition>, id: &Identity) -> bool {
     let pod = core::Pod::deserialize(&*live).ok().and_then(|pod| pod.convert(id).ok()?).filter(|pod| &*pod.uid == uid);
     let Some(wanted) = pod.and_then(|pod| next(&pod, while_waiting)) else { return false };
     let status = if wanted.status { "True" } else { "False" };
     let mut conditions = live["status"]["conditions"].as_array().cloned().unwrap_or_default();
-    let old = conditions.iter().position(|condition| condition["type"] == id.type_name).map(|at| conditions.remove(at));
+    let old =
+        conditions.iter().position(|condition| condition["type"] == id.condition_type).map(|at| conditions.remove(at));
     let since = old.filter(|old| old["status"] == status).map(|old| old["lastTransitionTime"].clone());
     conditions.push(json!({
-        "type": id.type_name,
+        "type": id.condition_type,
         "status": status,
         "reason": wanted.reason,
         "message": wanted.message,

@@ -15,7 +15,7 @@ mod watch;
 
 pub use client::{Api, ApiError, Connection};
 pub use conditions::ConditionWriter;
-pub use convert::{ConditionId, LAST_GOOD_LABEL, PLUGIN_LABEL, PRIORITY_CONFIG_MAP};
+pub use convert::{Identity, LAST_GOOD_LABEL, PLUGIN_LABEL, PRIORITY_CONFIG_MAP};
 pub use events::{Event, EventWriter, Subject};
 pub use lease::{Leadership, LeaseOptions};
 pub use live::{LiveCluster, MemoryError};

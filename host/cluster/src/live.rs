@@ -9,11 +9,7 @@ use concertina_core::{
 use k8s_openapi::{List, api::core::v1 as core};
 use serde_json::{Value, json};
 
-use crate::{
-    Api, ApiError, ConditionId, Leadership, Watches,
-    client::pod_path,
-    convert::{Convert, MARKS_ANNOTATION},
-};
+use crate::{Api, ApiError, Identity, Leadership, Watches, client::pod_path, convert::Convert};
 
 const MEMORY_KEY: &str = "memory.json";
 
@@ -77,7 +73,9 @@ impl LiveCluster {
     }
 
     fn put_memory(&self, name: &str, text: Option<&str>) -> Result<(), ApiError> {
+        // A write that meets a conflict reads again, and by then another replica may lead.
         self.api.wait(self.api.write_config_map(&self.namespace, name, |object| match text {
+            _ if !self.may_act() => {}
             Some(text) => object["data"][MEMORY_KEY] = text.into(),
             None => drop(object["data"].as_object_mut().and_then(|data| data.remove(MEMORY_KEY))),
         }))
@@ -121,14 +119,32 @@ impl ClusterApi for LiveCluster {
     }
 
     fn set_marks(&mut self, node: &str, marks: Marks, now: Timestamp) -> Result<(), String> {
-        self.api.wait(self.api.update(&format!("/api/v1/nodes/{node}"), "", |node| apply_marks(node, marks, now)))?;
+        let annotation = self.watches.identity().marks_annotation();
+        let change = |node: &mut Value| self.may_act() && apply_marks(node, &annotation, marks, now);
+        self.api.wait(self.api.update(&format!("/api/v1/nodes/{node}"), "", change))?;
         Ok(())
     }
 
     fn pods_on(&mut self, node: &str) -> Result<Vec<Pod>, String> {
         let list = self.api.wait(self.api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")))?;
         let list: List<core::Pod> = serde_json::from_value(list).map_err(|error| error.to_string())?;
-        list.items.iter().filter_map(|pod| pod.convert(&ConditionId::default()).transpose()).collect()
+        list.items.iter().filter_map(|pod| pod.convert(&Identity::default()).transpose()).collect()
+    }
+
+    fn node_ids(&mut self) -> Result<Vec<(String, Timestamp)>, String> {
+        let (mut ids, mut token) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.api.wait(self.api.get(&format!("/api/v1/nodes?limit=250&continue={token}")))?;
+            token = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            for node in page["items"].as_array_mut().into_iter().flatten() {
+                let created = serde_json::from_value(node["metadata"]["creationTimestamp"].take());
+                let id = node["spec"]["providerID"].as_str().unwrap_or_default().to_lowercase();
+                ids.push((id, created.map_err(|error| error.to_string())?));
+            }
+            if token.is_empty() {
+                return Ok(ids);
+            }
+        }
     }
 
     fn evict(&mut self, pod: &Pod, grace_seconds: u32) -> Eviction {
@@ -153,8 +169,8 @@ impl ClusterApi for LiveCluster {
 }
 
 /// Whether the node changed. A taint or cordon that someone else set is neither claimed nor removed.
-fn apply_marks(node: &mut Value, marks: Marks, now: Timestamp) -> bool {
-    let claimed = node["metadata"]["annotations"][MARKS_ANNOTATION].as_str().unwrap_or_default().to_owned();
+fn apply_marks(node: &mut Value, annotation: &str, marks: Marks, now: Timestamp) -> bool {
+    let claimed = node["metadata"]["annotations"][annotation].as_str().unwrap_or_default().to_owned();
     let was_ours = |mark: &str| claimed.split(',').any(|claimed| claimed == mark);
     let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
     let mut owned = Vec::new();
@@ -183,9 +199,9 @@ fn apply_marks(node: &mut Value, marks: Marks, now: Timestamp) -> bool {
         return false;
     }
     (node["spec"]["taints"], node["spec"]["unschedulable"]) = (taints.into(), cordon.into());
-    node["metadata"]["annotations"][MARKS_ANNOTATION] = owned.as_str().into();
+    node["metadata"]["annotations"][annotation] = owned.as_str().into();
     if owned.is_empty() {
-        node["metadata"]["annotations"].as_object_mut().and_then(|annotations| annotations.remove(MARKS_ANNOTATION));
+        node["metadata"]["annotations"].as_object_mut().and_then(|annotations| annotations.remove(annotation));
     }
     true
 }
@@ -198,17 +214,24 @@ mod tests {
 
     fn marked_and_cleared(spec: Value) -> Value {
         let mut node = json!({"metadata": {}, "spec": spec});
-        apply_marks(&mut node, DRAINING, Timestamp::UNIX_EPOCH);
+        apply_marks(&mut node, "ours", DRAINING, Timestamp::UNIX_EPOCH);
         assert_eq!(node["spec"]["unschedulable"], true);
-        assert!(!apply_marks(&mut node, DRAINING, Timestamp::MAX), "marking twice writes twice");
-        apply_marks(&mut node, Marks::default(), Timestamp::UNIX_EPOCH);
-        assert_eq!(node["metadata"]["annotations"].get(MARKS_ANNOTATION), None);
+        assert!(!apply_marks(&mut node, "ours", DRAINING, Timestamp::MAX), "marking twice writes twice");
+        apply_marks(&mut node, "ours", Marks::default(), Timestamp::UNIX_EPOCH);
+        assert_eq!(node["metadata"]["annotations"].get("ours"), None);
         node["spec"].take()
     }
 
     #[test]
     fn our_own_marks_come_off() {
         assert_eq!(marked_and_cleared(json!({})), json!({"taints": [], "unschedulable": false}));
+    }
+
+    #[test]
+    fn the_marks_of_a_second_concertina_stay() {
+        let mut node = json!({"metadata": {}, "spec": {}});
+        apply_marks(&mut node, "theirs", DRAINING, Timestamp::UNIX_EPOCH);
+        assert!(!apply_marks(&mut node, "ours", Marks::default(), Timestamp::UNIX_EPOCH));
     }
 
     #[test]

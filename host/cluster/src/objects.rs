@@ -5,7 +5,7 @@ use std::sync::Arc;
 use concertina_core::model::Cluster;
 use serde::Deserialize;
 
-use crate::convert::{ConditionId, Convert};
+use crate::convert::{Convert, Identity};
 
 /// The API group and plural name of each watched kind, and whether the loop can run without it.
 pub const WATCHED: [(&str, &str, bool); 11] = [
@@ -42,7 +42,7 @@ pub struct ObjectReader {
     pub cluster: Cluster,
     /// The kind and name of each object that was read twice with different content. The later one stands.
     pub conflicts: Vec<String>,
-    condition: ConditionId,
+    identity: Identity,
 }
 
 #[derive(Deserialize)]
@@ -73,7 +73,7 @@ impl ObjectReader {
             return Err(format!("a {kind} has no metadata.name"));
         }
         let key = object.key();
-        let Some(model) = object.convert(&self.condition).map_err(|why| format!("{kind} {key}: {why}"))? else {
+        let Some(model) = object.convert(&self.identity).map_err(|why| format!("{kind} {key}: {why}"))? else {
             return Ok(());
         };
         let model = Arc::new(model);

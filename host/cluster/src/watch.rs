@@ -13,7 +13,7 @@ use kube::runtime::watcher::{self, Event};
 
 use crate::{
     Api, ApiError, WATCHED,
-    convert::{ConditionId, Convert},
+    convert::{Convert, Identity},
     lock,
     objects::for_each_kind,
 };
@@ -53,17 +53,17 @@ struct State {
 #[derive(Clone)]
 pub struct Watches {
     state: Arc<Mutex<State>>,
-    condition: ConditionId,
+    identity: Identity,
     signal: Arc<Signal>,
 }
 
 impl Watches {
     /// ConfigMaps are watched only in `namespace`.
-    pub fn start(api: &Api, namespace: &str, condition: &ConditionId, signal: Arc<Signal>) -> Self {
+    pub fn start(api: &Api, namespace: &str, identity: &Identity, signal: Arc<Signal>) -> Self {
         let behind = WATCHED.iter().map(|(_, plural, _)| (plural.to_string(), None)).collect();
         let watches = Self {
             state: Arc::new(Mutex::new(State { behind, ..State::default() })),
-            condition: condition.clone(),
+            identity: identity.clone(),
             signal,
         };
         for_each_kind!(Kind => {
@@ -119,7 +119,7 @@ impl Watches {
 
     fn model_of<K: Convert>(&self, object: &K) -> Option<Arc<K::Model>> {
         let unreadable = |why| tracing::warn!(kind = %K::kind(&()), name = %object.key(), "it is left out: {why}");
-        object.convert(&self.condition).map_err(unreadable).ok().flatten().map(Arc::new)
+        object.convert(&self.identity).map_err(unreadable).ok().flatten().map(Arc::new)
     }
 
     fn apply<K: Convert>(&self, object: &K, model: Option<Arc<K::Model>>) {
@@ -140,6 +140,10 @@ impl Watches {
         while lock(&self.state).behind.values().any(Option::is_none) && started.elapsed() < at_most {
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
     }
 
     pub fn view(&self) -> View {

@@ -4,7 +4,6 @@ use concertina_core::{
     blockers::{Rules, count_replicas, workload_of},
     memory::{OperationPurpose, Removal, RemovalStep},
     model::{ErrorKind, Node, Phase, Pod, REMOVAL_TAINT, Readiness, Role, Snapshot},
-    plan::RemovalReason,
     settings::Drain,
     time::{Duration, Timestamp, show_duration},
 };
@@ -22,7 +21,15 @@ const EVICTION_SLICE: Duration = Duration::from_secs(3);
 /// Why a removal is rolled back.
 struct Stop {
     why: String,
-    is_failure: bool,
+    cause: Cause,
+}
+
+#[derive(PartialEq)]
+enum Cause {
+    /// Nothing has been evicted yet.
+    Change,
+    Failure,
+    IgnoredTaint,
 }
 
 struct Job<'j> {
@@ -46,7 +53,7 @@ impl Controller<'_> {
             let may_go_on = match removal.step {
                 RemovalStep::Tainted => {
                     waited >= settings.drain.delay_after_taint
-                        && (is_steered || removal.reason != RemovalReason::MovedToSpot)
+                        && (is_steered || self.memory.landings.iter().all(|landing| landing.node != name))
                 }
                 RemovalStep::Draining | RemovalStep::Drained => true,
                 _ => continue,
@@ -66,8 +73,12 @@ impl Controller<'_> {
                 );
             } else if may_go_on && is_tainted && group.frozen.is_none() && self.cluster.may_act() {
                 let rules = Rules::new(settings, &options_of(group, settings), now);
-                if let Err(Stop { why, is_failure }) = self.advance(Job { node, removal, snapshot, rules, now }) {
-                    self.roll_back(&name, why, is_failure);
+                if let Err(Stop { why, cause }) = self.advance(Job { node, removal, snapshot, rules, now }) {
+                    self.roll_back(&name, why, cause != Cause::Change);
+                    self.memory
+                        .rolled_back
+                        .entry(name)
+                        .and_modify(|failure| failure.taint_was_ignored |= cause == Cause::IgnoredTaint);
                 }
             }
         }
@@ -172,7 +183,10 @@ impl Controller<'_> {
             }
             Some((pod, why)) if !progressed && waited > settings.max_eviction_time => {
                 self.actions.push(Action::EvictionFailed { pod: Box::new(pod.clone()), why: why.clone() });
-                return Err(Stop { why: format!("pod {} could not be evicted: {why}", pod.key), is_failure: true });
+                return Err(Stop {
+                    why: format!("pod {} could not be evicted: {why}", pod.key),
+                    cause: Cause::Failure,
+                });
             }
             _ => {}
         }
@@ -199,7 +213,10 @@ impl Controller<'_> {
                 self.started(&group.name, operation, OperationPurpose::Remove { node: name });
             }
             Err(error) if error.kind.is_lasting() => {
-                return Err(Stop { why: format!("the cloud refused to terminate it: {error}"), is_failure: true });
+                if error.kind == ErrorKind::Permission {
+                    self.known(&group.name).removal_denied = Some((now, error.to_string()));
+                }
+                return Err(Stop { why: format!("the cloud refused to terminate it: {error}"), cause: Cause::Failure });
             }
             Err(error) => {
                 // These two kinds promise that nothing was done. After any other, the listing must tell.
@@ -225,18 +242,20 @@ impl Job<'_> {
 
     /// Only the pods that the plan found a place for may be evicted, and only while nothing protects them.
     fn check_pods(&self, pods: &[Pod]) -> Result<(), Stop> {
-        let is_failure = self.removal.step > RemovalStep::Tainted;
+        let has_begun = self.removal.step > RemovalStep::Tainted;
+        let cause = if has_begun { Cause::Failure } else { Cause::Change };
         for pod in pods.iter().filter(|pod| self.rules.must_move(pod)) {
             let is_planned = self.removal.evict.iter().any(|key| **key == *pod.key)
-                && (pod.created <= self.removal.started || !is_failure);
+                && (pod.created <= self.removal.started || !has_begun);
             if !is_planned {
-                return Err(Stop { why: format!("pod {} has landed on it", pod.key), is_failure });
+                let cause = if has_begun && pod.shape.tolerates_removal() { Cause::IgnoredTaint } else { cause };
+                return Err(Stop { why: format!("pod {} has landed on it", pod.key), cause });
             }
             let mut blockers = self.rules.blockers(pod, true);
             if let Some(blocker) =
                 blockers.find(|blocker| !(self.removal.forced_by.is_some() && blocker.yields_to_force()))
             {
-                return Err(Stop { why: format!("pod {} now holds it ({:?})", pod.key, blocker.reason()), is_failure });
+                return Err(Stop { why: format!("pod {} now holds it ({:?})", pod.key, blocker.reason()), cause });
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
-//! Growing groups, and taking back what did not come.
+//! Growing groups, and withdrawing capacity that did not come.
 
 use concertina_core::{
-    memory::{GroupMemory, GrowRequest, OperationPurpose, PendingOperation, RemovalStep, Unregistered},
+    memory::{GroupMemory, GrowRequest, OperationPurpose, PendingOperation, RemovalStep},
     model::{ErrorKind, Group, Snapshot},
     plan::Plan,
     provider::{Operation, Progress},
@@ -11,7 +11,7 @@ use concertina_core::{
 use crate::{
     Action, Controller,
     pass::key_for,
-    track::{READ_LAG, fail, options_of},
+    track::{READ_LAG, fail},
 };
 
 /// An operation that is still unreadable or running after this is forgotten; the listing shows what came of it.
@@ -154,66 +154,12 @@ impl Controller<'_> {
                 self.call_failed(format!("grow group {name}"), error, true);
             }
             Err(error) if error.kind.is_lasting() || now.duration_since(at) >= READ_LAG => {
+                // The call may have taken effect all the same.
+                known.must_withdraw |= error.kind == ErrorKind::Passing;
                 let failed = fail(known, name, error, target - from, settings, now);
                 self.actions.push(failed);
             }
             Err(error) => self.call_failed(format!("grow group {name}"), error, true),
         }
-    }
-
-    pub(crate) fn give_up_unregistered(&mut self, snapshot: &Snapshot, now: Timestamp) {
-        /// How long before we first saw an instance it may have joined the cluster.
-        const PLAUSIBLE_LEAD: Duration = Duration::from_mins(10);
-        let settings = &self.options.settings;
-        let newest_anonymous =
-            snapshot.cluster.nodes.values().filter(|node| node.provider_id.is_empty()).map(|node| node.created).max();
-        for group in snapshot.groups.iter().filter(|group| group.frozen.is_none()) {
-            let patience = options_of(group, settings).max_provision_time;
-            let mut spare = group.target.saturating_sub(group.cloud_min);
-            for instance in group.live_instances().filter(|instance| !instance.protected) {
-                let known = self.known(&group.name);
-                let is_ours = |waiting: &Unregistered| {
-                    // A Node that names no instance could be this one, and could run pods.
-                    let could_be_it = |created: Timestamp| {
-                        !waiting.asked_for || created.duration_since(waiting.since) > -PLAUSIBLE_LEAD
-                    };
-                    (known.has_had_node || waiting.asked_for) && !newest_anonymous.is_some_and(could_be_it)
-                };
-                let waiting =
-                    known.unregistered.get(&instance.id).filter(|waiting| !waiting.given_up && is_ours(waiting));
-                let Some(since) =
-                    waiting.map(|waiting| waiting.since).filter(|since| now.duration_since(*since) >= patience)
-                else {
-                    continue;
-                };
-                if spare == 0 {
-                    break;
-                }
-                // Stored first, so that no crash or timeout can make it happen twice.
-                self.set_given_up(group, &instance.id, true);
-                if !self.save() {
-                    return self.set_given_up(group, &instance.id, false);
-                }
-                spare -= 1;
-                match self.provider.delete(group, instance, &key_for("give up", &instance.id, since)) {
-                    Ok(operation) => {
-                        self.started(&group.name, operation, OperationPurpose::Remove { node: instance.id.clone() });
-                        self.actions.push(Action::GaveUp { group: group.name.clone(), instance: instance.id.clone() });
-                    }
-                    Err(error) => {
-                        self.set_given_up(
-                            group,
-                            &instance.id,
-                            !matches!(error.kind, ErrorKind::Throttled | ErrorKind::Conflict),
-                        );
-                        self.actions.push(Action::GiveUpFailed { instance: instance.id.clone(), error });
-                    }
-                }
-            }
-        }
-    }
-
-    fn set_given_up(&mut self, group: &Group, instance: &str, given_up: bool) {
-        self.known(&group.name).unregistered.entry(instance.into()).and_modify(|waiting| waiting.given_up = given_up);
     }
 }

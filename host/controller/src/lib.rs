@@ -7,6 +7,7 @@
 mod action;
 mod describe;
 mod drain;
+mod give_up;
 mod grow;
 mod marks;
 mod pass;

@@ -15,6 +15,7 @@ impl Controller<'_> {
     /// Whether every node that evicted pods should avoid is tainted.
     pub(crate) fn sync_marks(&mut self, snapshot: &Snapshot, plan: &Plan, now: Timestamp) -> bool {
         let settings = &self.options.settings;
+        self.memory.releasing.retain(|name| snapshot.cluster.nodes.get(&**name).is_some_and(|node| node.marks.removal));
         // A removal is stored before its taint is set.
         if !self.save() {
             return false;
@@ -33,6 +34,7 @@ impl Controller<'_> {
             let step = self.memory.removals.get(name).map(|removal| removal.step);
             let is_dying = || match states.get(node.provider_id.as_str()) {
                 Some(state) => *state == InstanceState::Terminating,
+                None if self.memory.releasing.contains(name) => false,
                 None => self.memory.groups.values().any(|group| group.registered.contains(&digest(&node.provider_id))),
             };
             if has.removal && step.is_none() && is_dying() {

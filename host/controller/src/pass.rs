@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use concertina_core::{
     Request,
-    memory::{Memory, RemovalStep},
+    memory::{LONG_REST, Memory, RemovalStep},
     model::{Group, Snapshot, digest},
     plan::Plan,
     provider::{Provider, Selection},
@@ -196,9 +196,10 @@ impl<'a> Controller<'a> {
         let unneeded = waiting.chain(plan.scale_downs.iter().map(|down| &down.node));
         memory.unneeded =
             unneeded.map(|node| (node.clone(), memory.unneeded.get(node).copied().unwrap_or(now))).collect();
-        memory
-            .rolled_back
-            .retain(|_, (at, _)| now.duration_since(*at) < self.options.settings.scale_down.recheck_timeout);
+        let recheck = self.options.settings.scale_down.recheck_timeout;
+        memory.rolled_back.retain(|_, failure| {
+            now.duration_since(failure.at) < if failure.taint_was_ignored { LONG_REST.max(recheck) } else { recheck }
+        });
     }
 
     /// Whether what is in memory is also stored. An intent is stored before it is acted on.

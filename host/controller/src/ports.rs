@@ -42,6 +42,9 @@ pub trait ClusterApi {
     /// From the API server, never from a cache.
     fn pods_on(&mut self, node: &str) -> Result<Vec<Pod>, String>;
 
+    /// The provider id, in lower case, and the creation time of every Node. From the API server too.
+    fn node_ids(&mut self) -> Result<Vec<(String, Timestamp)>, String>;
+
     fn evict(&mut self, pod: &Pod, grace_seconds: u32) -> Eviction;
 
     /// Past any budget; only for a forced window.

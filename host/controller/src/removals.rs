@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use concertina_core::{
     blockers::workload_of,
-    memory::{Backoff, Landing, Move, OperationPurpose, Removal, RemovalStep},
+    memory::{Backoff, LONG_REST, Landing, Move, OperationPurpose, Removal, RemovalStep, RolledBack},
     model::{Group, Instance, InstanceState, Snapshot},
     plan::{KeepReason, Plan, RemovalReason, ScaleDown},
     time::{Duration, Timestamp, after, show_duration},
@@ -13,12 +13,9 @@ use concertina_core::{
 use crate::{Action, Controller, track::READ_LAG};
 
 /// How long an instance may stay in service after the cloud accepted its termination.
-const TERMINATION_PATIENCE: Duration = Duration::from_mins(10);
+pub(crate) const TERMINATION_PATIENCE: Duration = Duration::from_mins(10);
 /// How long after a drain its replacements are looked for: at least, and at most.
 const LANDING_TIME: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(5));
-
-/// A replacement that failed is likely to fail the same way again, and each try buys nodes.
-const REPLACEMENT_REST: Duration = Duration::from_hours(24);
 
 pub(crate) fn instance_of<'s>(snapshot: &'s Snapshot, removal: &Removal) -> Option<(&'s Group, &'s Instance)> {
     let group = snapshot.groups.iter().find(|group| group.name == removal.group)?;
@@ -42,6 +39,9 @@ impl Controller<'_> {
                 (None, step) => {
                     if step == RemovalStep::TerminateUnsure {
                         self.terminated(&node, &removal, now);
+                    } else if step < RemovalStep::TerminateUnsure && instance_of(snapshot, &removal).is_none() {
+                        // It may only have left its group, and still run.
+                        self.memory.releasing.insert(node.clone());
                     }
                     self.memory.removals.remove(&node);
                 }
@@ -62,7 +62,7 @@ impl Controller<'_> {
 
     pub(crate) fn terminated(&mut self, node: &str, removal: &Removal, now: Timestamp) {
         let known = self.known(&removal.group);
-        known.last_shrunk = Some(now);
+        (known.last_shrunk, known.removal_denied) = (Some(now), None);
         // The size has gone down for a reason, so a lower one is no stale read.
         known.request.iter_mut().for_each(|request| {
             (request.from, request.target) = (request.from.saturating_sub(1), request.target.saturating_sub(1));
@@ -80,8 +80,11 @@ impl Controller<'_> {
     pub(crate) fn roll_back(&mut self, node: &str, why: String, is_failure: bool) {
         let (Some(removal), now) = (self.memory.removals.remove(node), self.clock.now()) else { return };
         self.memory.unneeded.remove(node);
+        self.memory.releasing.extend((removal.step < RemovalStep::TerminateUnsure).then(|| node.into()));
         if is_failure {
-            self.memory.rolled_back.insert(node.into(), (now, why.clone()));
+            self.memory
+                .rolled_back
+                .insert(node.into(), RolledBack { at: now, why: why.clone(), taint_was_ignored: false });
             self.known(&removal.group).last_rollback = Some(now);
         }
         self.actions.push(Action::RolledBack { node: node.into(), why });
@@ -123,7 +126,7 @@ impl Controller<'_> {
             self.memory.moves.remove(&node);
             self.memory.unneeded.remove(&node);
             if reason == RemovalReason::Replaced {
-                self.memory.not_replaced_until.insert(node.clone(), after(now, REPLACEMENT_REST));
+                self.memory.not_replaced_until.insert(node.clone(), after(now, LONG_REST));
             }
             self.back_off_moves(&node, why, now);
         }
@@ -133,11 +136,18 @@ impl Controller<'_> {
             }
             if down.waits_for.is_empty() && self.has_room_for(down, snapshot) {
                 self.begin_removal(down, snapshot, now);
-            } else if !down.waits_for.is_empty() && !self.memory.moves.contains_key(&down.node) {
+            } else if !self.memory.moves.contains_key(&down.node) && self.has_bought_for(down, plan) {
                 self.memory.moves.insert(down.node.clone(), Move { reason: down.reason, started: now });
                 self.actions.push(Action::MoveStarted { node: down.node.clone(), waits_for: down.waits_for.clone() });
             }
         }
+    }
+
+    /// A move whose purchase was put off is planned afresh by the next pass.
+    fn has_bought_for(&self, down: &ScaleDown, plan: &Plan) -> bool {
+        let requested = |group: &str| Some(self.memory.groups.get(group)?.request.as_ref()?.target);
+        let mut purchases = plan.scale_ups.iter().filter(|up| down.waits_for.contains(&up.group));
+        !down.waits_for.is_empty() && purchases.all(|up| requested(&up.group) >= Some(up.to))
     }
 
     fn has_room_for(&self, down: &ScaleDown, snapshot: &Snapshot) -> bool {
@@ -156,7 +166,11 @@ impl Controller<'_> {
     fn begin_removal(&mut self, down: &ScaleDown, snapshot: &Snapshot, now: Timestamp) {
         let ScaleDown { node, group, reason, evict, instance, forced_by, .. } = down.clone();
         self.memory.moves.remove(&node);
-        if reason == RemovalReason::MovedToSpot {
+        // Pods that leave a spot node were found a place on spot too.
+        let labels = self.options.settings.moves.to_spot.as_ref().zip(snapshot.cluster.nodes.get(&*node));
+        let leaves_spot = matches!(reason, RemovalReason::Underutilized | RemovalReason::Replaced)
+            && labels.is_some_and(|(labels, node)| labels.spot.matches(&node.labels));
+        if reason == RemovalReason::MovedToSpot || leaves_spot {
             let owners: BTreeSet<_> =
                 evict.iter().filter_map(|key| workload_of(snapshot.cluster.pods.get(key.as_str())?)).collect();
             self.memory.landings.push(Landing { node: node.clone(), owners, since: now, drained: None });

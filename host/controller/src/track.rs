@@ -42,8 +42,9 @@ pub(crate) fn track(
         }
         track_instances(known, group, &provider_ids, &node_digests, now);
         track_request(known, group, now);
+        // In a frozen group too, or pods would wait for its capacity for as long as it is frozen.
+        actions.extend(track_failure(known, group, settings, now));
         if group.frozen.is_none() {
-            actions.extend(track_failure(known, group, settings, now));
             actions.extend(track_stillborn(known, group, cluster, settings, now));
         }
     }
@@ -80,7 +81,7 @@ fn track_instances(
     }
     known.registered.retain(|id| listed.contains(id) || node_digests.contains(id));
 
-    let first_seen = Unregistered { since: now, asked_for: known.request.is_some(), given_up: false };
+    let first_seen = Unregistered { since: now, asked_for: known.request.is_some(), given_up: None };
     let never_nodes =
         group.live_instances().filter(|instance| !known.registered.contains(&digest(&instance.provider_id)));
     let waiting = never_nodes.map(|i| (i.id.clone(), known.unregistered.get(&i.id).unwrap_or(&first_seen).clone()));
@@ -119,7 +120,7 @@ fn track_request(known: &mut GroupMemory, group: &mut Group, now: Timestamp) {
             known.missed_zones.insert(zone, backoff);
         }
     }
-    if !is_recent && known.unregistered.values().all(|instance| instance.given_up) {
+    if !is_recent && known.unregistered.values().all(|instance| instance.given_up.is_some()) {
         known.request = None;
     }
 }

@@ -22,8 +22,9 @@ pub struct Memory {
     pub groups: BTreeMap<String, GroupMemory>,
     /// Since when each node could have gone.
     pub unneeded: BTreeMap<String, Timestamp>,
-    /// When a removal of each node was last rolled back, and why.
-    pub rolled_back: BTreeMap<String, (Timestamp, String)>,
+    pub rolled_back: BTreeMap<String, RolledBack>,
+    /// Nodes whose removal ended before the terminate call, until their taint is off.
+    pub releasing: BTreeSet<String>,
     pub removals: BTreeMap<String, Removal>,
     /// Nodes whose replacements have been bought.
     pub moves: BTreeMap<String, Move>,
@@ -41,6 +42,7 @@ impl Default for Memory {
             groups: BTreeMap::new(),
             unneeded: BTreeMap::new(),
             rolled_back: BTreeMap::new(),
+            releasing: BTreeSet::new(),
             removals: BTreeMap::new(),
             moves: BTreeMap::new(),
             not_replaced_until: BTreeMap::new(),
@@ -99,6 +101,9 @@ pub struct GroupMemory {
     pub last_shrunk: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub last_rollback: Option<Timestamp>,
+    /// When the cloud last denied a terminate call, and its words. One that succeeds clears it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removal_denied: Option<(Timestamp, String)>,
     /// One pod of each kind that the latest nodes were bought for.
     #[serde(skip_serializing_if = "is_default")]
     pub bought_for: Vec<String>,
@@ -110,6 +115,9 @@ pub struct GroupMemory {
     /// The last good answers of template sources, by instance type.
     #[serde(skip_serializing_if = "is_default")]
     pub descriptions: BTreeMap<String, Vec<Description>>,
+    /// The sources whose last good answer was "not mine".
+    #[serde(skip_serializing_if = "is_default")]
+    pub declined_by: BTreeSet<String>,
 }
 
 /// Nodes that hold the same pods.
@@ -141,7 +149,7 @@ pub struct Unregistered {
     pub since: Timestamp,
     /// It appeared while a request of ours was open.
     pub asked_for: bool,
-    pub given_up: bool,
+    pub given_up: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,6 +227,19 @@ pub enum RemovalStep {
     Terminated,
 }
 
+/// A removal that failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolledBack {
+    pub at: Timestamp,
+    pub why: String,
+    /// A pod came in spite of the taint.
+    pub taint_was_ignored: bool,
+}
+
+/// How long a drain or replacement is not tried again when it would fail the same way, since each try does harm.
+pub const LONG_REST: Duration = Duration::from_hours(24);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Move {
     pub reason: RemovalReason,
@@ -255,8 +276,8 @@ pub struct Observed {
     pub taints: Vec<Taint>,
     pub capacity: Resources,
     pub allocatable: Resources,
-    /// What the static pods of every node request.
-    pub static_pods: Resources,
+    /// What every node's static pods request, and its DaemonSet pods beyond their templates.
+    pub overhead: Resources,
     pub attach_limits: AttachLimits,
 }
 

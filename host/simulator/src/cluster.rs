@@ -96,6 +96,10 @@ impl ClusterApi for Handle<'_, '_> {
         self.call(|world| world.pods_on(node).map(|pod| (**pod).clone()).collect())
     }
 
+    fn node_ids(&mut self) -> Result<Vec<(String, Timestamp)>, String> {
+        self.call(|world| world.cluster.nodes.values().map(|node| (node.provider_id.clone(), node.created)).collect())
+    }
+
     fn evict(&mut self, pod: &Pod, grace_seconds: u32) -> Eviction {
         let evict = |world: &mut World| {
             world.update_budgets();

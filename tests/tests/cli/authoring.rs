@@ -121,5 +121,13 @@ fn plugins_go_through_a_registry_to_and_from_oras() {
             .1
             .contains("not the pinned")
     );
-    assert_eq!(plan(&format!("-f {}", sample()))["scaleUps"][0]["group"], "on-demand");
+
+    let data = json!({"image": format!("{host}/theirs:1"), "settings.yaml": "gramsPerKwh: {us-east-1b: 1}"});
+    let metadata = json!({"name": "mine", "namespace": "kube-system", "labels": {"concertina.dev/plugin": "true"}});
+    let (_map, map) = write(
+        "map.json",
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}).to_string(),
+    );
+    assert!(plan(&format!("-f {} -f {map}", sample()))["warnings"].to_string().contains("--pull"));
+    assert!(run(concertina(), format!("plan -f {} -f {map} --pull", sample())).contains("the cleanest zone"));
 }

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use concertina_tests::process::{binary, output, repository, target};
+use concertina_tests::process::{binary, concertina, output, repository, target};
 use serde_json::{Value, json};
 
-use crate::{plan, write};
+use crate::{config, plan, write};
 
 #[test]
 fn every_scenario_gives_its_plan() {
@@ -30,11 +30,15 @@ fn pod(name: &str, mut spec: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
 }
 
-fn plan_of(groups: &[Value], others: &[Value], flags: &str) -> Value {
+fn input_of(groups: &[Value], others: &[Value]) -> (tempfile::TempDir, String) {
     let launch = json!({"LaunchConfigurations": [{"LaunchConfigurationName": "m5", "InstanceType": "m5.xlarge"}]});
     let documents: Vec<String> =
         [json!({"AutoScalingGroups": groups}), launch].iter().chain(others).map(Value::to_string).collect();
-    let (_folder, path) = write("input.json", documents.join("\n"));
+    write("input.json", documents.join("\n"))
+}
+
+fn plan_of(groups: &[Value], others: &[Value], flags: &str) -> Value {
+    let (_folder, path) = input_of(groups, others);
     plan(&format!("-f {path} {flags}"))
 }
 
@@ -106,6 +110,20 @@ fn an_attribute_based_group_is_as_small_as_the_smallest_type_that_it_allows() {
         (&node["status"]["capacity"]["cpu"], &node["metadata"]["labels"]["kubernetes.io/arch"]),
         (&json!("4"), &json!("arm64"))
     );
+}
+
+#[test]
+fn an_attribute_based_group_promises_a_gpu_only_if_every_type_has_the_same_kind() {
+    let cases = [
+        (json!({"AcceleratorTypes": ["gpu"], "AcceleratorNames": ["t4"]}), json!("1")),
+        (json!({"AcceleratorTypes": ["gpu", "inference"]}), Value::Null),
+    ];
+    for (wanted, gpus) in cases {
+        let policy = json!({"LaunchTemplate": {"Overrides": [{"InstanceRequirements": wanted}]}});
+        let plan = plan_of(&[group("any", json!({"MixedInstancesPolicy": policy}))], &[], "");
+        assert_eq!(plan["templates"]["any"]["status"]["allocatable"]["nvidia.com/gpu"], gpus);
+        assert_eq!(plan["warnings"].to_string().contains("only some of its instance types"), gpus.is_null());
+    }
 }
 
 #[test]
@@ -204,6 +222,32 @@ fn a_static_pod_counts_against_a_new_node() {
     proxy["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "digest"});
     let others = [node("n", "a1", json!({})), proxy, pod("a", json!({}))];
     assert_eq!(plan_of(&[group_of(&["a1"], json!({}))], &others, "")["pods"][0]["reason"], "NoMatchingGroup");
+}
+
+#[test]
+fn a_node_held_by_a_stray_pod_is_explained_with_the_taint_and_the_growth_that_would_free_it() {
+    let groups = [group_of(&["a1"], json!({})), group("core", json!({"MaxSize": 0}))];
+    let (_folder, path) = input_of(&groups, &[node("n", "a1", json!({})), pod("stray", json!({"nodeName": "n"}))]);
+    let said =
+        output(concertina().args(["explain", "node", "n", "--scale-down-utilization-threshold=0.9", "-f", &path]));
+    for words in ["default/stray", "NoSchedule", "group core must grow by 1, to 1, above its maximum of 0"] {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+}
+
+#[test]
+fn a_shadow_that_asks_for_partial_options_changes_no_plan() {
+    let of_type = |kind: &str| {
+        group(kind, json!({"MixedInstancesPolicy": {"LaunchTemplate": {"Overrides": [{"InstanceType": kind}]}}}))
+    };
+    let groups = ["m5.xlarge", "m5.2xlarge", "m5.4xlarge"].map(of_type);
+    let pods: Vec<Value> = (0..7).map(|index| pod(&format!("p{index}"), json!({}))).collect();
+    let (_folder, shadow) = config(json!([{"builtIn": "price", "shadow": true}]));
+    for seed in 0..6 {
+        let [alone, shadowed] = ["most-pods".into(), format!("price,most-pods --config {shadow}")]
+            .map(|chain| growth(&plan_of(&groups, &pods, &format!("--seed={seed} --expander={chain}"))));
+        assert_eq!(alone, shadowed);
+    }
 }
 
 #[test]

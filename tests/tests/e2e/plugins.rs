@@ -29,6 +29,28 @@ fn follow_the_tutorial(bed: &Bed) {
 }
 
 #[test]
+fn scaling_starts_while_a_registry_is_down_and_its_plugin_loads_later() {
+    let mut bed = Bed::start(Kind::Aws, vec![Pool::new("general")]);
+    let host = format!("127.0.0.1:{}", free_port());
+    bed.config["plugins"] = json!([{"image": format!("{host}/guard:1"), "settings": {"maxPerHour": 0.01}}]);
+    let autoscaler = bed.run("");
+    autoscaler.wait_log("is not loaded: it could not be pulled");
+    bed.kube.create(App::new("first", "3").pod());
+    bed.wait_running("first", 1, "general");
+
+    let settings = bed
+        .plane
+        .write("registry.yaml", &format!("version: 0.1\nhttp: {{addr: '{host}'}}\nstorage: {{inmemory: {{}}}}\n"));
+    let mut serve = Command::new(tool("debian/usr/bin/docker-registry"));
+    let _registry = Process::start(serve.args(["serve", &settings]), bed.plane.path("registry.log"));
+    let push = ["plugin", "push", &format!("{host}/guard:1"), &built_plugin("spending-guard")];
+    wait("the image is pushed", || outcome(concertina().args(push)).0 == 0);
+    autoscaler.wait_log("guard:1 is loaded");
+    bed.kube.create(App::new("second", "3").pod());
+    bed.wait_reason("second", "HeldByPolicy");
+}
+
+#[test]
 fn a_plugin_from_the_tutorial_changes_which_group_grows_until_its_config_map_is_deleted() {
     const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/prefer-spot";
     let bed = Bed::start(Kind::Aws, ["on-demand", "spot", "third"].map(Pool::new).into());

@@ -15,7 +15,12 @@ use concertina_core::{
     time::Timestamp,
 };
 
-use crate::{cloud, flags::Options, output, plugins::Registry};
+use crate::{
+    cloud,
+    flags::Options,
+    output,
+    plugins::{Pulls, Registry},
+};
 
 /// For one change to show.
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -31,7 +36,7 @@ struct Suite {
 pub fn check(name: &str, group: Option<&str>, options: &Options) -> anyhow::Result<ExitCode> {
     let mut options = options.clone();
     options.provider = name.into();
-    let registry = Registry::load(&options, false)?;
+    let registry = Registry::load(&options, Pulls::Configured)?;
     let mut suite = Suite { provider: cloud::provider(&options, &registry, group.is_none())?, failures: 0 };
     suite.reading_duties(&registry, &options)?;
     match group {

@@ -70,7 +70,7 @@ pub fn test(arguments: &Arguments, options: &Options) -> anyhow::Result<ExitCode
 
     let (mut text, mut failures) = (Text::default(), 0);
     for source in scenarios(&arguments.source)? {
-        let (mut registry, mut plain) = (Registry::load(&with, false)?, Registry::load(&without, false)?);
+        let (mut registry, mut plain) = (source.plugins(&with)?, source.plugins(&without)?);
         let mut input = source.read(&with, &mut registry)?;
         forget_deployed_copy(&mut input, &compiled.name, &mut plain);
         let [before, after] = [(&without, &mut plain), (&with, &mut registry)]
@@ -114,7 +114,7 @@ fn scenarios(source: &Source) -> anyhow::Result<Vec<Source>> {
     if paths.is_empty() {
         bail!("there is nothing to test on; pass a snapshot or files with -f, or put them in ./scenarios");
     }
-    Ok(paths.into_iter().map(|path| Source { files: vec![path], now: None }).collect())
+    Ok(paths.into_iter().map(|path| Source { files: vec![path], ..source.clone() }).collect())
 }
 
 /// A snapshot from production holds the deployed version of the plugin, which the file under test replaces.

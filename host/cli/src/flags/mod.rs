@@ -8,7 +8,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Arg, ArgAction, ArgMatches};
-use concertina_cluster::{ConditionId, Connection};
+use concertina_cluster::{Connection, Identity};
 use concertina_core::{
     model::{Requirement, Selector},
     provider::Selection,
@@ -164,9 +164,9 @@ impl Options {
         }
     }
 
-    pub fn condition(&self) -> ConditionId {
-        ConditionId {
-            type_name: self.daemon.condition_type.clone(),
+    pub fn identity(&self) -> Identity {
+        Identity {
+            condition_type: self.daemon.condition_type.clone(),
             manager: format!("{}.{}", self.instance_name(), self.namespace),
         }
     }

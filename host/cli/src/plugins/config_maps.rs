@@ -76,8 +76,8 @@ impl ConfigMapPlugins {
         }
     }
 
-    pub fn reserve(&mut self, names: Vec<String>) {
-        self.loader.reserved_names = names;
+    pub fn reserve(&mut self, name: &str) {
+        self.loader.reserved_names.push(name.into());
     }
 
     /// By the name of their ConfigMap.
@@ -240,7 +240,7 @@ impl Slot {
 }
 
 /// Takes the place of an expander that must hold on failure and has never loaded.
-struct BrokenGuard(String);
+pub(super) struct BrokenGuard(pub String);
 
 impl BrokenGuard {
     fn for_guard(name: &str, content: &ConfigMap) -> Option<Self> {

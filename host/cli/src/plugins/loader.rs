@@ -75,7 +75,7 @@ impl Loader {
                 Limits::CONFIG_MAP,
             ),
             ([], Some(_)) if !self.may_pull => {
-                return Err("its image is not pulled for files; pull it and pass it with --plugin".into());
+                return Err("a file causes no download unless you pass --pull".into());
             }
             ([], Some(image)) => {
                 (oci::pull(image.trim(), Limits::POLICY.size).map_err(|why| format!("{why:#}"))?, Limits::POLICY)

@@ -2,6 +2,7 @@
 
 mod config_maps;
 mod last_good;
+mod late;
 mod loader;
 pub mod oci;
 mod priority;
@@ -48,11 +49,22 @@ pub struct Registry {
     built_in: Vec<OnceCell<Result<Plugin, String>>>,
     /// From `--plugin` and the configuration.
     outside: Vec<(Plugin, PluginEntry)>,
+    late: Vec<late::Late>,
     /// The expanders that `--expander` names.
     chain: Vec<Plugin>,
     default_reasons: Option<Plugin>,
     priority: priority::PriorityList,
     config_maps: config_maps::ConfigMapPlugins,
+}
+
+/// When images are fetched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pulls {
+    /// Not those that ConfigMaps name: a file that is only being read must not cause a download.
+    Configured,
+    All,
+    /// And a registry that is down does not stop the start.
+    AllWithRetries,
 }
 
 pub struct Status {
@@ -79,12 +91,16 @@ fn configure(compiled: &Arc<Compiled>, entry: &PluginEntry) -> Result<Plugin, St
     compiled.configure(settings, entry.limits.over(defaults), entry.mode())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it could not be pulled")]
+struct NotPulled;
+
 /// Loads a file or an image.
 pub fn load_entry(sandbox: &Arc<Sandbox>, entry: &PluginEntry) -> anyhow::Result<Arc<Compiled>> {
     let limits = entry.limits.over(Limits::POLICY);
     let bytes = match (&entry.file, &entry.image) {
         (Some(path), _) => text::read_bytes(path, limits.size)?,
-        (None, image) => oci::pull(image.as_deref().unwrap_or_default(), limits.size)?,
+        (None, image) => oci::pull(image.as_deref().unwrap_or_default(), limits.size).context(NotPulled)?,
     };
     let bytes = concertina_runtime::unpack(&bytes, limits.size).map_err(|why| anyhow!(why))?;
     let digest = concertina_runtime::digest_of(&bytes);
@@ -94,14 +110,17 @@ pub fn load_entry(sandbox: &Arc<Sandbox>, entry: &PluginEntry) -> anyhow::Result
     sandbox.load(&bytes, &limits).map_err(|why| anyhow!(why))
 }
 
+fn load_outside(sandbox: &Arc<Sandbox>, entry: &PluginEntry) -> anyhow::Result<Plugin> {
+    configure(&load_entry(sandbox, entry)?, entry).map_err(|why| anyhow!(why))
+}
+
 fn origin_of(entry: &PluginEntry) -> String {
     entry.file.as_ref().map(|path| path.display().to_string()).or(entry.image.clone()).unwrap_or_default()
 }
 
 impl Registry {
-    /// With `may_pull`, a ConfigMap may name an image. A file that is only being read must not cause a download.
-    pub fn load(options: &Options, may_pull: bool) -> anyhow::Result<Self> {
-        let sandbox = sandbox()?;
+    pub fn load(options: &Options, pulls: Pulls) -> anyhow::Result<Self> {
+        let (sandbox, may_pull) = (sandbox()?, pulls != Pulls::Configured);
         let mut registry = Self {
             built_in: BUILT_IN.iter().map(|_| OnceCell::new()).collect(),
             config_maps: config_maps::ConfigMapPlugins::new(sandbox.clone(), &options.namespace, may_pull),
@@ -109,6 +128,7 @@ impl Registry {
             entries: options.plugins.clone(),
             discovery: options.selection.discovery.clone(),
             outside: Vec::new(),
+            late: Vec::new(),
             chain: Vec::new(),
             default_reasons: None,
             uses_prices: Arc::default(),
@@ -117,7 +137,19 @@ impl Registry {
         for entry in &options.plugins {
             match &entry.built_in {
                 Some(name) => drop(registry.built_in(name)?),
-                None => registry.add_outside(entry).with_context(|| format!("plugin {}", origin_of(entry)))?,
+                None => match load_outside(&registry.sandbox, entry) {
+                    // Only a provider has a grant, and nothing works without the provider.
+                    Err(why) if pulls == Pulls::AllWithRetries && why.is::<NotPulled>() && entry.grant.is_none() => {
+                        registry.late.push(late::Late::retry(
+                            registry.sandbox.clone(),
+                            entry.clone(),
+                            format!("{why:#}"),
+                        ))
+                    }
+                    loaded => loaded
+                        .and_then(|plugin| registry.add_outside(plugin, entry))
+                        .with_context(|| format!("plugin {}", origin_of(entry)))?,
+                },
             }
         }
         for name in &options.expanders {
@@ -126,6 +158,9 @@ impl Registry {
                 Some(plugin) => plugin,
                 None if BUILT_IN_EXPANDERS.contains(&name.as_str()) => registry.built_in(name)?,
                 None => {
+                    if let Some(late) = registry.late.first() {
+                        bail!("--expander names {name}, and plugin {}: {}", origin_of(&late.entry), late.problem);
+                    }
                     let known =
                         BUILT_IN_EXPANDERS.into_iter().chain(outside.map(Advisor::name)).collect::<Vec<_>>().join(", ");
                     bail!(
@@ -136,13 +171,11 @@ impl Registry {
             registry.chain.push(plugin.clone());
         }
         registry.default_reasons = Some(registry.built_in("default-reasons")?.clone());
-        registry.config_maps.reserve(registry.outside.iter().map(|(plugin, _)| plugin.name().to_owned()).collect());
         registry.note_use_of_prices();
         Ok(registry)
     }
 
-    fn add_outside(&mut self, entry: &PluginEntry) -> anyhow::Result<()> {
-        let plugin = configure(&load_entry(&self.sandbox, entry)?, entry).map_err(|why| anyhow!(why))?;
+    fn add_outside(&mut self, plugin: Plugin, entry: &PluginEntry) -> anyhow::Result<()> {
         let name = plugin.name();
         if built_in(name).is_some()
             || name == concertina_aws::NAME
@@ -150,8 +183,26 @@ impl Registry {
         {
             bail!("the name {name} is taken; rename its crate");
         }
+        self.config_maps.reserve(name);
         self.outside.push((plugin, entry.clone()));
         Ok(())
+    }
+
+    /// Returns a warning for each image that is still missing.
+    fn adopt_late(&mut self) -> Vec<String> {
+        for mut late in std::mem::take(&mut self.late) {
+            match late.poll().map(|plugin| self.add_outside(plugin, &late.entry)) {
+                Some(Ok(())) => tracing::info!("plugin {} is loaded", origin_of(&late.entry)),
+                refused => {
+                    refused.and_then(Result::err).into_iter().for_each(|why| late.problem = why.to_string());
+                    self.late.push(late);
+                }
+            }
+        }
+        self.late
+            .iter()
+            .map(|late| format!("plugin {} is not loaded: {}", origin_of(&late.entry), late.problem))
+            .collect()
     }
 
     fn built_in(&self, name: &str) -> anyhow::Result<&Plugin> {
@@ -250,7 +301,7 @@ impl Registry {
 
 impl Plugins for Registry {
     fn refresh(&mut self, cluster: &Cluster) -> Vec<String> {
-        let mut warnings = self.config_maps.refresh(cluster);
+        let mut warnings = [self.adopt_late(), self.config_maps.refresh(cluster)].concat();
         self.note_use_of_prices();
         let entry = self.entry_of_built_in("priority");
         if let Some(plugin) =
@@ -270,7 +321,8 @@ impl Plugins for Registry {
             (plugin as &dyn Expander, entry.position.clone().map(|given| given.0).unwrap_or_default())
         });
         let mut in_front = 0;
-        for (expander, position) in unnamed.chain(self.config_maps.expanders()) {
+        let stand_ins = self.late.iter().filter_map(|late| Some((late.stand_in.as_ref()? as _, Position::First)));
+        for (expander, position) in unnamed.chain(stand_ins).chain(self.config_maps.expanders()) {
             let index_of = |name: &str| expanders.iter().position(|other| other.name() == name);
             let at = match position {
                 Position::First => in_front,

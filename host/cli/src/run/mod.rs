@@ -22,7 +22,11 @@ use concertina_core::time::Timestamp;
 use publish::Publisher;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{cloud, flags::Options, plugins::Registry};
+use crate::{
+    cloud,
+    flags::Options,
+    plugins::{Pulls, Registry},
+};
 
 /// Pods come in bursts. A pass waits until none has come for `QUIET`, and no longer than `LONGEST_BATCH`.
 const QUIET: Duration = Duration::from_millis(200);
@@ -37,7 +41,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     let wake = Arc::new(Signal::default());
     let stopping = stop_on_signal(wake.clone())?;
-    let mut registry = Registry::load(options, true)?;
+    let mut registry = Registry::load(options, Pulls::AllWithRetries)?;
     let mut provider = cloud::provider(options, &registry, daemon.dry_run)?;
     let api = cloud::api(options)?;
     let board = servers::start(daemon)?;

@@ -52,7 +52,7 @@ impl<'o> Publisher<'o> {
             api: api.clone(),
             conditions: ConditionWriter::start(
                 api,
-                options.condition(),
+                options.identity(),
                 daemon.condition_selector.clone(),
                 daemon.writes_per_second,
                 leadership,

@@ -24,7 +24,6 @@ use crate::{
     flags::{self, Options},
     input::text,
     output::{self, Format, Text},
-    plugins::Registry,
 };
 
 const MAX_WORKLOAD_BYTES: u64 = 256 << 20;
@@ -91,7 +90,7 @@ pub fn simulate(arguments: &Arguments, options: &Options, matches: &ArgMatches) 
         let outcome = concertina_simulator::simulate(
             &scenario,
             &loop_options,
-            &mut Registry::load(&options, false)?,
+            &mut arguments.source.plugins(&options)?,
             &mut progress(&policy),
         );
         runs.push(Run { policy, outcome });
@@ -114,7 +113,7 @@ pub fn simulate(arguments: &Arguments, options: &Options, matches: &ArgMatches) 
 fn scenario(arguments: &Arguments, options: &Options) -> anyhow::Result<Scenario> {
     let mut scenario = sample_scenario().map_err(|why| anyhow!(why))?;
     if !arguments.source.files.is_empty() {
-        let input = arguments.source.read(options, &mut Registry::load(options, false)?)?;
+        let input = arguments.source.read(options, &mut arguments.source.plugins(options)?)?;
         input.state.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         // Without a stated time, the newest object's keeps a run repeatable.
         let cluster = &input.state.cluster;

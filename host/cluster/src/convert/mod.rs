@@ -17,14 +17,34 @@ use k8s_openapi::{
         apis::meta::v1::{ObjectMeta, Time},
     },
 };
-pub(crate) use node::MARKS_ANNOTATION;
-pub use pod::ConditionId;
 use serde::de::DeserializeOwned;
 
 pub const PLUGIN_LABEL: &str = "concertina.dev/plugin";
 /// On the copy that Concertina keeps of a plugin's last working version.
 pub const LAST_GOOD_LABEL: &str = "concertina.dev/last-good";
 pub const PRIORITY_CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
+
+/// What tells this autoscaler's writes from those of another in the same cluster.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Of the pod condition.
+    pub condition_type: String,
+    /// Its field manager, a DNS name.
+    pub manager: String,
+}
+
+impl Default for Identity {
+    fn default() -> Self {
+        Self { condition_type: "NodeProvisioningInProgress".into(), manager: "concertina.kube-system".into() }
+    }
+}
+
+impl Identity {
+    /// Lists the taints, and `cordon`, that this autoscaler set on a node. It is written together with them.
+    pub(crate) fn marks_annotation(&self) -> String {
+        format!("{}.concertina.dev/marks", self.manager)
+    }
+}
 
 /// A kind of object that the model has a store for.
 pub(crate) trait Convert:
@@ -36,7 +56,7 @@ pub(crate) trait Convert:
     fn store(cluster: &mut Cluster) -> &mut Store<Self::Model>;
 
     /// `None` for an object that is of no use.
-    fn convert(&self, condition: &ConditionId) -> Result<Option<Self::Model>, String>;
+    fn convert(&self, identity: &Identity) -> Result<Option<Self::Model>, String>;
 
     /// Whether this change should be planned for now, and not at the next scan.
     fn is_urgent(_before: Option<&Self::Model>, _after: Option<&Self::Model>) -> bool {
@@ -84,7 +104,7 @@ impl Convert for DaemonSet {
         &mut cluster.daemon_sets
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<SharedShape>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<SharedShape>, String> {
         let template = Some(&self.spec.template).filter(|_| self.metadata.deletion_timestamp.is_none());
         let Some((meta, spec)) = template.and_then(|template| Some((&template.metadata, template.spec.as_ref()?)))
         else {
@@ -109,7 +129,7 @@ impl Convert for PodDisruptionBudget {
         &mut cluster.budgets
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<Budget>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<Budget>, String> {
         let (spec, status) = (self.spec.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
         let [allowed, healthy, desired] = [status.disruptions_allowed, status.current_healthy, status.desired_healthy]
             .map(|count| count.unwrap_or(0));
@@ -134,7 +154,7 @@ impl Convert for core::Namespace {
         &mut cluster.namespaces
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<Labels>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<Labels>, String> {
         let mut labels = labels(&self.metadata.labels);
         labels.set("kubernetes.io/metadata.name".into(), self.key().into());
         Ok(Some(labels))
@@ -148,7 +168,7 @@ impl Convert for core::ConfigMap {
         &mut cluster.config_maps
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<ConfigMap>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<ConfigMap>, String> {
         let has = |label: &str| {
             self.metadata.labels.as_ref().and_then(|labels| labels.get(label)).is_some_and(|value| value == "true")
         };

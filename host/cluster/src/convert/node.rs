@@ -3,10 +3,7 @@
 use concertina_core::model::*;
 use k8s_openapi::api::{core::v1 as core, storage::v1::CSINode};
 
-use super::{ConditionId, Convert, annotation, labels, resources, time};
-
-/// Lists the taints, and `cordon`, that Concertina set on a node. It is written together with them.
-pub(crate) const MARKS_ANNOTATION: &str = "concertina.dev/marks";
+use super::{Convert, Identity, annotation, labels, resources, time};
 
 impl Convert for core::Node {
     type Model = Node;
@@ -16,7 +13,7 @@ impl Convert for core::Node {
         &mut cluster.nodes
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<Node>, String> {
+    fn convert(&self, identity: &Identity) -> Result<Option<Node>, String> {
         const PINS: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
         let (meta, spec, status) = (&self.metadata, self.spec.as_ref(), self.status.as_ref());
         let condition = |name: &str| status?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name);
@@ -27,9 +24,8 @@ impl Convert for core::Node {
         let taints: Vec<Taint> =
             spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(taint).collect::<Result<_, _>>()?;
         let cordoned = spec.and_then(|spec| spec.unschedulable).unwrap_or(false);
-        let claims = |mark: &str| {
-            annotation(meta, MARKS_ANNOTATION).is_some_and(|marks| marks.split(',').any(|claimed| claimed == mark))
-        };
+        let marks = annotation(meta, &identity.marks_annotation()).unwrap_or_default();
+        let claims = |mark: &str| marks.split(',').any(|claimed| claimed == mark);
         let owns = |key: &str| claims(key) && taints.iter().any(|taint| &*taint.key == key);
         let capacity = status.map_or(Ok(Resources::default()), |status| resources(&status.capacity))?;
         let allocatable = status
@@ -80,7 +76,7 @@ impl Convert for CSINode {
         &mut cluster.attach_limits
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<AttachLimits>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<AttachLimits>, String> {
         let limits = self.spec.drivers.iter().filter_map(|driver| {
             Some((driver.name.as_str().into(), driver.allocatable.as_ref()?.count?.max(0) as u32))
         });

@@ -9,20 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{Convert, annotation, labels, namespace, requests, selectors, storage, text, time};
-
-/// The pod condition that Concertina writes, and the field manager that it writes it as.
-#[derive(Clone, Debug)]
-pub struct ConditionId {
-    pub type_name: String,
-    pub manager: String,
-}
-
-impl Default for ConditionId {
-    fn default() -> Self {
-        Self { type_name: "NodeProvisioningInProgress".into(), manager: "concertina".into() }
-    }
-}
+use super::{Convert, Identity, annotation, labels, namespace, requests, selectors, storage, text, time};
 
 impl Convert for core::Pod {
     type Model = Pod;
@@ -31,7 +18,7 @@ impl Convert for core::Pod {
         &mut cluster.pods
     }
 
-    fn convert(&self, id: &ConditionId) -> Result<Option<Pod>, String> {
+    fn convert(&self, id: &Identity) -> Result<Option<Pod>, String> {
         let (meta, spec) = (&self.metadata, self.spec.as_ref().ok_or("it has no spec")?);
         let status = self.status.as_ref();
         let node = text(&spec.node_name);
@@ -60,7 +47,7 @@ impl Convert for core::Pod {
             unschedulable: condition("PodScheduled")
                 .is_some_and(|c| c.status == "False" && c.reason.as_deref() == Some("Unschedulable")),
             gated: spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()),
-            condition: condition(&id.type_name).map(|found| {
+            condition: condition(&id.condition_type).map(|found| {
                 let status = found.status == "True";
                 Box::new(Condition {
                     ours: owns(meta, id, "f:message") && (!status || owns(meta, id, "f:status")),
@@ -78,8 +65,8 @@ impl Convert for core::Pod {
     }
 }
 
-fn owns(meta: &ObjectMeta, id: &ConditionId, field: &str) -> bool {
-    let entry = format!(r#"k:{{"type":"{}"}}"#, id.type_name);
+fn owns(meta: &ObjectMeta, id: &Identity, field: &str) -> bool {
+    let entry = format!(r#"k:{{"type":"{}"}}"#, id.condition_type);
     let ours = meta.managed_fields.iter().flatten().filter(|fields| fields.manager.as_ref() == Some(&id.manager));
     ours.filter_map(|fields| fields.fields_v1.as_ref())
         .any(|fields| fields.0["f:status"]["f:conditions"][&entry].get(field).is_some())

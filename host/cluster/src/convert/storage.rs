@@ -9,7 +9,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{ConditionId, Convert, annotation, labels, resources, selectors, text};
+use super::{Convert, Identity, annotation, labels, resources, selectors, text};
 
 // The CSI drivers that have taken over Kubernetes' built-in disk types.
 const EBS: &str = "ebs.csi.aws.com";
@@ -75,7 +75,7 @@ impl Convert for PersistentVolumeClaim {
         &mut cluster.claims
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<Claim>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<Claim>, String> {
         let (meta, spec) = (&self.metadata, self.spec.clone().unwrap_or_default());
         let phase = self.status.as_ref().and_then(|status| status.phase.as_deref());
         Ok(Some(Claim {
@@ -102,7 +102,7 @@ impl Convert for PersistentVolume {
         &mut cluster.volumes
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<Volume>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<Volume>, String> {
         let (meta, spec) = (&self.metadata, self.spec.as_ref().ok_or("it has no spec")?);
         let attachments = [
             spec.csi.as_ref().map(|csi| (csi.driver.as_str(), csi.volume_handle.as_str())),
@@ -146,7 +146,7 @@ impl Convert for storage::StorageClass {
         &mut cluster.storage_classes
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<StorageClass>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<StorageClass>, String> {
         let terms = self.allowed_topologies.iter().flatten().map(|term| {
             let expressions = term.match_label_expressions.iter().flatten();
             let labels: Result<_, _> = expressions.map(|e| selectors::requirement(&e.key, "In", &e.values)).collect();
@@ -174,7 +174,7 @@ impl Convert for storage::CSIDriver {
         &mut cluster.csi_drivers
     }
 
-    fn convert(&self, _: &ConditionId) -> Result<Option<CsiDriver>, String> {
+    fn convert(&self, _: &Identity) -> Result<Option<CsiDriver>, String> {
         let spec = Option::<&storage::CSIDriverSpec>::from(&self.spec);
         Ok(Some(CsiDriver { tracks_capacity: spec.is_some_and(|spec| spec.storage_capacity == Some(true)) }))
     }

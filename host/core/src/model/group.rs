@@ -132,6 +132,18 @@ pub struct Instance {
     pub error: Option<CloudError>,
 }
 
+impl Instance {
+    /// Whether a Node with this provider id could be this instance: it has none, has one of another scheme, or names
+    /// this instance in any spelling.
+    pub fn could_have(&self, provider_id: &str) -> bool {
+        let last_part = |id: &str| id.rsplit('/').next().unwrap_or_default().to_lowercase();
+        let Some((scheme, _)) = provider_id.split_once("://") else { return true };
+        provider_id == self.provider_id
+            || last_part(provider_id) == last_part(&self.id)
+            || self.provider_id.split_once("://").is_some_and(|(own, _)| own != scheme)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InstanceState {
     Starting,

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, NodeSelector, NodeTerm, Resources, Selector, Sym, Toleration, is_default};
+use super::{
+    Effect, Labels, NodeSelector, NodeTerm, REMOVAL_TAINT, Resources, Selector, Sym, Taint, Toleration, is_default,
+};
 use crate::time::{Duration, Timestamp, after};
 
 /// Pods that schedule and evict alike share one [`Shape`], so that it is stored and judged once.
@@ -113,6 +115,11 @@ impl Shape {
         self.is_system() && self.role == Role::Workload && self.labels.value("k8s-app") == Some("kube-dns")
     }
 
+    /// The scheduler may put it on a node that is being drained.
+    pub fn tolerates_removal(&self) -> bool {
+        Taint::new(REMOVAL_TAINT, "", Effect::NoSchedule).is_tolerated(&self.node_rules.tolerations)
+    }
+
     /// How much a node suits the pod's preferences: first by soft taints, then by preferred affinity.
     pub fn liking(&self, node: &super::Node) -> (bool, i64) {
         let repelled = node.taints.iter().any(|t| !t.is_hard() && !t.is_tolerated(&self.node_rules.tolerations));
@@ -136,7 +143,7 @@ impl NodeRules {
             && self.affinity.as_ref().is_none_or(|a| a.matches(&node.name, &node.labels))
     }
 
-    pub fn untolerated<'n>(&self, node: &'n super::Node) -> Option<&'n super::Taint> {
+    pub fn untolerated<'n>(&self, node: &'n super::Node) -> Option<&'n Taint> {
         node.taints.iter().find(|taint| taint.is_hard() && !taint.is_tolerated(&self.tolerations))
     }
 }

@@ -3,6 +3,7 @@
 mod buy;
 mod chain;
 mod outcomes;
+mod overhead;
 mod packing;
 mod pending;
 mod shrink;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Request;
+use super::{Request, overhead::overheads};
 use crate::{
     memory::{GroupMemory, Lessons, RemovalStep},
     model::*,
@@ -12,7 +12,7 @@ use crate::{
     policy::{Failure, Price},
     schedule::Schedule,
     settings::GroupOptions,
-    template::{Sample, Template, learn, price_of},
+    template::{Overhead, Sample, Template, Waiting, learn, price_of},
     time::{Duration, Timestamp},
 };
 
@@ -80,13 +80,7 @@ impl<'a> Survey<'a> {
         }
         let mut nodes_per_id: FxHashMap<&str, u32> = FxHashMap::default();
         cluster.nodes.values().for_each(|node| *nodes_per_id.entry(&node.provider_id).or_default() += 1);
-        let mut static_pods: FxHashMap<&Sym, Resources> = FxHashMap::default();
-        for pod in cluster.system_pods().filter(|pod| pod.shape.role == Role::Mirror && pod.phase != Phase::Finished) {
-            if let Some(used) = pod.node.as_ref().map(|node| static_pods.entry(node).or_default()) {
-                used.add(&pod.shape.requests);
-                used.set("pods", used.get("pods") + 1);
-            }
-        }
+        let overheads = overheads(cluster);
         let mut of_group = vec![Vec::new(); groups.len()];
         let mut nodes = Vec::with_capacity(cluster.nodes.len());
         for node in cluster.nodes.values() {
@@ -105,7 +99,7 @@ impl<'a> Survey<'a> {
         let mut views = Vec::new();
         for (group, own_nodes) in groups.iter().zip(&of_group) {
             let mut warn = |warning: String| warnings.push(format!("group {}: {warning}", group.name));
-            let mut view = GroupView::new(request, group, own_nodes, &mut nodes, &static_pods, &mut warn);
+            let mut view = GroupView::new(request, group, own_nodes, &mut nodes, &overheads, &mut warn);
             view.apply_bounds(&windows, &mut warn);
             view.count_coming(request.now, |instance| {
                 instance.provider_id.is_empty() || !nodes_per_id.contains_key(&*instance.provider_id)
@@ -113,17 +107,18 @@ impl<'a> Survey<'a> {
             views.push(view);
         }
 
-        if let Some(node) = cluster
-            .nodes
-            .values()
-            .find(|node| node.provider_id.is_empty())
-            .filter(|_| views.iter().any(|view| view.counts.long_unregistered > 0))
-        {
-            warnings.push(format!(
-                "node {} has no providerID, so its instance cannot be told; run a cloud controller manager",
-                node.name
-            ));
-        }
+        let overdue = views.iter().filter(|view| view.counts.long_unregistered > 0);
+        let overdue = overdue.flat_map(|view| view.group.live_instances());
+        let overdue: Vec<_> = overdue.filter(|instance| !nodes_per_id.contains_key(&*instance.provider_id)).collect();
+        let is_suspect = |view: &&NodeView| {
+            view.member.is_none() && overdue.iter().any(|instance| instance.could_have(&view.node.provider_id))
+        };
+        warnings.extend(nodes.iter().find(is_suspect).map(|NodeView { node, .. }| {
+            format!(
+                "node {} has the providerID {:?}, which matches no instance; let a cloud controller manager set it",
+                node.name, node.provider_id
+            )
+        }));
         let mut counts = NodeCounts::default();
         nodes.iter().for_each(|node| counts.count(node.state));
         counts.unregistered = views.iter().map(|view| view.counts.unregistered).sum();
@@ -170,7 +165,7 @@ impl<'a> GroupView<'a> {
         group: &'a Group,
         own_nodes: &[usize],
         nodes: &mut [NodeView<'a>],
-        static_pods: &FxHashMap<&Sym, Resources>,
+        overheads: &FxHashMap<&Sym, Overhead>,
         mut warn: impl FnMut(String),
     ) -> Self {
         let Request { snapshot: Snapshot { cluster, .. }, settings, now, .. } = request;
@@ -178,8 +173,8 @@ impl<'a> GroupView<'a> {
         let known = memory.map(|memory| &memory.lessons);
         let bought_for =
             memory.iter().flat_map(|memory| &memory.bought_for).filter_map(|key| cluster.pods.get(key.as_str()));
-        let waiting: Vec<&Pod> =
-            bought_for.map(|pod| &**pod).filter(|pod| pod.is_unplaced() && pod.unschedulable).collect();
+        let refused = bought_for.filter(|pod| pod.is_unplaced() && pod.unschedulable);
+        let waiting: Vec<Waiting> = refused.map(|pod| Waiting::new(pod, cluster)).collect();
         let remembered = learn(group, known, &[], &[], &settings.taints);
         let expected = Template::build(group, &remembered, &settings.taints);
         let options = settings.group_defaults.with(&expected.options, &mut warn);
@@ -202,7 +197,7 @@ impl<'a> GroupView<'a> {
                     samples.push(Sample {
                         node,
                         instance,
-                        static_pods: static_pods.get(&node.name).cloned().unwrap_or_default(),
+                        overhead: overheads.get(&node.name).cloned().unwrap_or_default(),
                         attach_limits: cluster.attach_limits.get(&*node.name).map(|l| &**l),
                     });
                 }
@@ -275,7 +270,9 @@ impl<'a> GroupView<'a> {
             let waited = self.memory.and_then(|memory| memory.unregistered.get(&instance.id));
             let was_node = self.memory.is_some_and(|memory| memory.registered.contains(&digest(&instance.provider_id)));
             if was_node
-                || waited.is_some_and(|w| w.given_up || now.duration_since(w.since) >= self.options.max_provision_time)
+                || waited.is_some_and(|w| {
+                    w.given_up.is_some() || now.duration_since(w.since) >= self.options.max_provision_time
+                })
             {
                 self.counts.long_unregistered += 1;
             } else {
@@ -296,8 +293,8 @@ impl<'a> GroupView<'a> {
 }
 
 /// Ready, but its device plugin has not reported, or what labels and untaints it has not run.
-fn is_settling(node: &Node, expected: &Template, waiting: &[&Pod], now: Timestamp) -> bool {
+fn is_settling(node: &Node, expected: &Template, waiting: &[Waiting], now: Timestamp) -> bool {
     let lacks_device = expected.node().allocatable.extended.iter().any(|(name, _)| node.allocatable.get(name) == 0);
-    let refuses = |pod: &&Pod| !pod.shape.node_rules.selects(node) || pod.shape.node_rules.untolerated(node).is_some();
+    let refuses = |pod: &Waiting| pod.is_kept_off(expected.node(), node);
     lacks_device || (now.duration_since(node.since) < SETTLING && waiting.iter().any(refuses))
 }

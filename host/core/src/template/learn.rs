@@ -1,10 +1,10 @@
-//! What a group's real nodes teach: layer 3 of a template, and the corrections of layer 4.
+//! What a group's real nodes teach: layer 3 of a template.
 
 use std::collections::BTreeMap;
 
-use super::Template;
+use super::{Waiting, breaker};
 use crate::{
-    memory::{Correction, Fact, Lessons, Observed},
+    memory::{Lessons, Observed},
     model::*,
     settings::TransientTaints,
 };
@@ -13,21 +13,29 @@ use crate::{
 pub(crate) struct Sample<'a> {
     pub node: &'a Node,
     pub instance: &'a Instance,
-    /// What its mirror pods request.
-    pub static_pods: Resources,
+    pub overhead: Overhead,
     pub attach_limits: Option<&'a AttachLimits>,
 }
 
-/// Updates what was `known` with today's nodes. `waiting` are pods that nodes were bought for and that still wait.
+/// The requests of a node's static and DaemonSet pods.
+#[derive(Clone, Default)]
+pub(crate) struct Overhead {
+    pub all: Resources,
+    /// The part that no DaemonSet's template states.
+    pub unforeseen: Resources,
+}
+
+/// Updates what was `known` with today's nodes.
 pub(crate) fn learn(
     group: &Group,
     known: Option<&Lessons>,
     samples: &[Sample],
-    waiting: &[&Pod],
+    waiting: &[Waiting],
     transient: &TransientTaints,
 ) -> Lessons {
     let mut lessons = known.filter(|known| known.launch_config == group.launch_config).cloned().unwrap_or_default();
     lessons.launch_config.clone_from(&group.launch_config);
+    let promised = (!waiting.is_empty()).then(|| lessons.machines.clone());
     let is_current = |sample: &&Sample| [&group.launch_config, ""].contains(&sample.instance.launch_config.as_str());
     let samples: Vec<&Sample> = samples.iter().filter(is_current).collect();
 
@@ -48,28 +56,7 @@ pub(crate) fn learn(
     lessons.machines.extend(seen.into_iter().map(|(machine, observed)| (machine.to_owned(), observed)));
     lessons.machines.retain(|name, _| group.machines.iter().any(|machine| machine.name == *name));
 
-    let stated = || {
-        let descriptions: Vec<_> = group.machines.iter().map(|machine| &machine.descriptions).collect();
-        digest(&serde_json::to_string(&(&group.tags, descriptions)).unwrap_or_default())
-    };
-    if !lessons.corrections.is_empty() && lessons.stated != stated() {
-        lessons.corrections.clear();
-    }
-    lessons.corrections.retain(|correction| samples.iter().all(|sample| holds_on(&correction.fact, sample.node)));
-    if let Some(newest) = samples.iter().map(|sample| sample.node).max_by_key(|node| node.created) {
-        for pod in waiting.iter().filter(|pod| pod.created <= newest.created) {
-            let template = Template::build(group, &lessons, transient);
-            let facts = disproved(&pod.shape, &template, newest, transient);
-            // One node that someone changed by hand says nothing about the group.
-            let shared = facts.into_iter().filter(|fact| samples.iter().all(|sample| holds_on(fact, sample.node)));
-            lessons.corrections.extend(shared.map(|fact| Correction {
-                node: newest.name.clone(),
-                pod: pod.key.to_string(),
-                fact,
-            }));
-        }
-    }
-    lessons.stated = if lessons.corrections.is_empty() { String::new() } else { stated() };
+    breaker::correct(group, &mut lessons, promised, &samples, waiting, transient);
     lessons
 }
 
@@ -100,7 +87,7 @@ fn observe(group: &Group, sample: &Sample, transient: &TransientTaints) -> Obser
         taints: node.taints.iter().filter(|taint| !transient.contains(taint)).cloned().collect(),
         capacity: node.capacity.clone(),
         allocatable: node.allocatable.clone(),
-        static_pods: sample.static_pods.clone(),
+        overhead: sample.overhead.unforeseen.clone(),
         attach_limits: sample.attach_limits.cloned().unwrap_or_default(),
     }
 }
@@ -109,8 +96,8 @@ fn observe(group: &Group, sample: &Sample, transient: &TransientTaints) -> Obser
 fn narrow(observed: &mut Observed, sample: &Sample) {
     observed.labels.retain(|key, value| sample.node.labels.get(key) == Some(value));
     observed.taints.retain(|taint| sample.node.taints.contains(taint));
-    if observed.static_pods != sample.static_pods {
-        observed.static_pods.lower_to(&sample.static_pods);
+    if observed.overhead != sample.overhead.unforeseen {
+        observed.overhead.lower_to(&sample.overhead.unforeseen);
     }
     if observed.allocatable != sample.node.allocatable {
         observed.capacity.lower_to(&sample.node.capacity);
@@ -119,39 +106,4 @@ fn narrow(observed: &mut Observed, sample: &Sample) {
     for (driver, limit) in sample.attach_limits.into_iter().flatten() {
         observed.attach_limits.entry(driver.clone()).and_modify(|own| *own = *limit.min(own)).or_insert(*limit);
     }
-}
-
-fn holds_on(fact: &Fact, node: &Node) -> bool {
-    match fact {
-        Fact::Label { key, value } => node.labels.get(key) == value.as_ref(),
-        Fact::Taint(taint) => node.taints.contains(taint),
-        Fact::Allocatable { resource, amount } => node.allocatable.get(resource) <= *amount,
-    }
-}
-
-/// The fields by which `node` refuses a pod that the template of its zone accepts.
-fn disproved(shape: &Shape, template: &Template, node: &Node, transient: &TransientTaints) -> Vec<Fact> {
-    let in_zone = template.nodes.iter().find(|promised| promised.labels.value(ZONE) == node.labels.value(ZONE));
-    let (promised, rules) = (in_zone.unwrap_or(template.node()), &shape.node_rules);
-    let mut facts = Vec::new();
-    if rules.selects(promised) && !rules.selects(node) {
-        let terms = rules.affinity.iter().flat_map(|affinity| &affinity.0);
-        let keys = terms
-            .flat_map(|term| &term.labels)
-            .map(|wanted| &wanted.key)
-            .chain(rules.selector.iter().map(|(key, _)| key));
-        let wrong = keys.filter(|key| promised.labels.get(key) != node.labels.get(key) && &***key != HOSTNAME);
-        facts.extend(wrong.map(|key| Fact::Label { key: key.clone(), value: node.labels.get(key).cloned() }));
-    }
-    let unforeseen = |taint: &&Taint| taint.is_hard() && !promised.taints.contains(taint) && !transient.contains(taint);
-    let repelling = node.taints.iter().filter(unforeseen).filter(|taint| !taint.is_tolerated(&rules.tolerations));
-    facts.extend(repelling.cloned().map(Fact::Taint));
-    for (resource, wanted) in shape.requests.iter() {
-        let amount = node.allocatable.get(resource);
-        if amount < wanted && wanted <= promised.allocatable.get(resource) {
-            facts.push(Fact::Allocatable { resource: resource.into(), amount });
-        }
-    }
-    facts.dedup();
-    facts
 }

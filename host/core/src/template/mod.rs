@@ -1,11 +1,13 @@
 //! The node that a group would add, built in layers: instance type, template sources, real nodes, corrections.
 
+mod breaker;
 mod learn;
 mod price;
 
 use std::collections::BTreeMap;
 
-pub(crate) use learn::{Sample, learn};
+pub(crate) use breaker::Waiting;
+pub(crate) use learn::{Overhead, Sample, learn};
 pub(crate) use price::price_of;
 use serde::{Serialize, Serializer};
 
@@ -107,7 +109,9 @@ impl Template {
                 Fact::Label { key, value: None } => node.labels.retain(|other, _| other != key),
                 Fact::Taint(taint) if !node.taints.contains(taint) => node.taints.push(taint.clone()),
                 Fact::Taint(_) => {}
-                Fact::Allocatable { resource, amount } => node.allocatable.set(resource, *amount),
+                Fact::Allocatable { resource, amount } => {
+                    node.allocatable.set(resource, node.allocatable.get(resource).min(*amount))
+                }
             }
         }
         let (field, found) = match fact {
@@ -208,9 +212,10 @@ impl Draft {
             self.node.capacity.set(name, observed.capacity.get(name).max(amount));
             self.origins.insert(Field::Allocatable(name.into()), FROM_NODES.into());
         }
-        self.node.allocatable.subtract(&observed.static_pods);
-        for (name, _) in observed.static_pods.iter() {
-            self.origins.insert(Field::Allocatable(name.into()), format!("{FROM_NODES}, less their static pods"));
+        self.node.allocatable.subtract(&observed.overhead);
+        for (name, _) in observed.overhead.iter() {
+            let origin = format!("{FROM_NODES}, less static pods and DaemonSet pods' excess");
+            self.origins.insert(Field::Allocatable(name.into()), origin);
         }
         for (driver, limit) in &observed.attach_limits {
             self.attach_limits.insert(driver.clone(), *limit);

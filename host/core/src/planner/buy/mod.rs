@@ -18,7 +18,7 @@ use super::{
     chain::{Decision, decide},
     stage::Stage,
 };
-use crate::policy::{Offer, Purpose};
+use crate::policy::{Mode, Offer, Purpose};
 
 pub(super) struct Order<'f> {
     pub purpose: Purpose,
@@ -54,7 +54,8 @@ pub(super) fn buy<'a>(stage: &mut Stage<'a>, demands: &mut [Demand<'a>], order: 
     if order.budget.is_finite() && bound::least_price(stage, demands, &served) > order.budget + 1e-9 {
         return Vec::new();
     }
-    let wants_partial = stage.advisors.expanders.iter().any(|expander| expander.wants_partial_options());
+    let mut deciding = stage.advisors.expanders.iter().filter(|expander| expander.mode() != Mode::Shadow);
+    let wants_partial = deciding.any(|expander| expander.wants_partial_options());
     let cache = vec![None; served.len()];
     let planner = wants_partial.then(partial::FleetPlanner::default);
     let mut buyer = Buyer { stage, demands, served, cache, planner, similar: Default::default(), budget: order.budget };

@@ -5,17 +5,18 @@ mod ledger;
 mod moves;
 mod rehome;
 mod report;
+mod waits;
 mod words;
 
 use ledger::{Ledger, movers};
 use rehome::{Target, rehome};
+use waits::{cooldown, forcing_window, paused, rested};
 
 use super::{stage::Stage, survey::NodeState};
 use crate::{
-    memory::GroupMemory,
     model::InstanceState,
     plan::{KeepReason, RemovalReason},
-    time::{Duration, Timestamp, after, show_time},
+    time::{Timestamp, after, show_time},
 };
 
 pub(super) struct Shrinker<'a> {
@@ -115,7 +116,7 @@ impl<'a> Shrinker<'a> {
                 .and_then(|()| self.ledger.check_pods(stage, host, group, forced_by.is_some()));
             match checked
                 .and_then(|()| paused(stage, group))
-                .and_then(|()| rested(stage, host))
+                .and_then(|()| rested(stage, host, group))
                 .and_then(|()| rehome::vital_pods(stage, host))
             {
                 Ok(()) => {
@@ -163,6 +164,9 @@ impl<'a> Shrinker<'a> {
     ) -> Result<(), Kept> {
         let view = &stage.groups[group];
         check_permission(stage, host)?;
+        if !stage.survey.healthy {
+            paused(stage, group)?;
+        }
         if self.ledger.sizes[group] < view.min {
             return Err(Kept::new(
                 KeepReason::MinSize,
@@ -265,7 +269,7 @@ impl<'a> Shrinker<'a> {
     fn check_timers(&self, stage: &mut Stage, host: usize, group: usize, reason: RemovalReason) -> Result<(), Kept> {
         let (request, view) = (stage.request, &stage.groups[group]);
         paused(stage, group)?;
-        rested(stage, host)?;
+        rested(stage, host, group)?;
         let waiting = |why: String| Kept {
             unneeded: true,
             ..Kept::new(KeepReason::Waiting, format!("{}, but {why}.", words::goes(reason)))
@@ -337,54 +341,4 @@ fn check_permission(stage: &Stage, host: usize) -> Result<(), Kept> {
     } else {
         Ok(())
     }
-}
-
-fn paused(stage: &Stage, group: usize) -> Result<(), Kept> {
-    let unhealthy = || format!("{} of {} nodes are not Ready", stage.survey.counts.unready, stage.survey.nodes.len());
-    let why = stage.request.snapshot.stale.clone().or_else(|| stage.groups[group].group.frozen.clone());
-    match why.or_else(|| (!stage.survey.healthy).then(unhealthy)) {
-        Some(why) => Err(Kept::new(KeepReason::Paused, format!("Scale-down is paused: {why}."))),
-        None => Ok(()),
-    }
-}
-
-/// A node whose removal was rolled back is left alone for a while.
-fn rested(stage: &mut Stage, host: usize) -> Result<(), Kept> {
-    let request = stage.request;
-    let Some((at, why)) =
-        request.memory.and_then(|memory| memory.rolled_back.get(&*stage.survey.nodes[host].node.name))
-    else {
-        return Ok(());
-    };
-    let until = after(*at, request.settings.scale_down.recheck_timeout);
-    if until <= request.now {
-        return Ok(());
-    }
-    stage.revisit(until);
-    Err(Kept::new(
-        KeepReason::Waiting,
-        format!("Its removal was rolled back ({why}), and is not tried again before {}.", show_time(until)),
-    ))
-}
-
-/// When the longest cool-down that this group started ends, and its flag.
-fn cooldown(stage: &Stage, memory: &GroupMemory) -> Option<(Timestamp, &'static str)> {
-    let settings = &stage.request.settings.scale_down;
-    let delays: [(Option<Timestamp>, Duration, &str); 3] = [
-        (memory.last_grown, settings.delay_after_add, "--scale-down-delay-after-add"),
-        (memory.last_shrunk, settings.delay_after_delete, "--scale-down-delay-after-delete"),
-        (memory.last_rollback, settings.delay_after_failure, "--scale-down-delay-after-failure"),
-    ];
-    delays.into_iter().filter_map(|(at, delay, flag)| Some((after(at?, delay), flag))).max()
-}
-
-/// The name of the group's window, once its grace is over.
-fn forcing_window(stage: &mut Stage, group: usize) -> Option<String> {
-    let (window, opened) = stage.groups[group].max_window?;
-    let from = after(opened, window.force_after?);
-    if stage.request.memory.is_some() && stage.request.now < from {
-        stage.revisit(from);
-        return None;
-    }
-    Some(window.name.clone())
 }
