@@ -53,7 +53,8 @@ impl Controller<'_> {
             let may_go_on = match removal.step {
                 RemovalStep::Tainted => {
                     waited >= settings.drain.delay_after_taint
-                        && (is_steered || self.memory.landings.iter().all(|landing| landing.node != name))
+                        && (is_steered
+                            || self.memory.landings.iter().all(|landing| landing.node != name || !landing.on_spot))
                 }
                 RemovalStep::Draining | RemovalStep::Drained => true,
                 _ => continue,

@@ -9,6 +9,7 @@ mod describe;
 mod drain;
 mod give_up;
 mod grow;
+mod landings;
 mod marks;
 mod pass;
 mod ports;

@@ -26,7 +26,8 @@ impl Controller<'_> {
         let waiting = plan.kept_nodes.iter().filter(|kept| kept.unneeded).map(|kept| kept.node.as_str());
         let candidates: BTreeSet<&str> =
             waiting.chain(plan.scale_downs.iter().map(|down| down.node.as_str())).collect();
-        let steering = settings.moves.to_spot.as_ref().filter(|_| !self.memory.landings.is_empty());
+        let steering =
+            settings.moves.to_spot.as_ref().filter(|_| self.memory.landings.iter().any(|landing| landing.on_spot));
         let (mut soft_changes, mut is_steered) = (settings.drain.max_soft_taints, true);
 
         for node in snapshot.cluster.nodes.values() {
@@ -48,9 +49,7 @@ impl Controller<'_> {
                 candidate: settings.drain.max_soft_taints > 0
                     && candidates.contains(name)
                     && is_free(CANDIDATE_TAINT, has.candidate),
-                avoid: steering
-                    .is_some_and(|labels| labels.on_demand.matches(&node.labels) && !labels.spot.matches(&node.labels))
-                    && is_free(AVOID_TAINT, has.avoid),
+                avoid: steering.is_some_and(|labels| labels.is_on_demand(node)) && is_free(AVOID_TAINT, has.avoid),
             };
             if wanted.candidate != has.candidate && step.is_none() && settings.drain.max_soft_taints > 0 {
                 match soft_changes.checked_sub(1) {

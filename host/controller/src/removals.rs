@@ -1,10 +1,7 @@
 //! Starts, stops and closes removals and moves, as the plan and the cloud say.
 
-use std::collections::BTreeSet;
-
 use concertina_core::{
-    blockers::workload_of,
-    memory::{Backoff, LONG_REST, Landing, Move, OperationPurpose, Removal, RemovalStep, RolledBack},
+    memory::{Backoff, LONG_REST, Move, OperationPurpose, Removal, RemovalStep, RolledBack},
     model::{Group, Instance, InstanceState, Snapshot},
     plan::{KeepReason, Plan, RemovalReason, ScaleDown},
     time::{Duration, Timestamp, after, show_duration},
@@ -14,8 +11,6 @@ use crate::{Action, Controller, track::READ_LAG};
 
 /// How long an instance may stay in service after the cloud accepted its termination.
 pub(crate) const TERMINATION_PATIENCE: Duration = Duration::from_mins(10);
-/// How long after a drain its replacements are looked for: at least, and at most.
-const LANDING_TIME: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(5));
 
 pub(crate) fn instance_of<'s>(snapshot: &'s Snapshot, removal: &Removal) -> Option<(&'s Group, &'s Instance)> {
     let group = snapshot.groups.iter().find(|group| group.name == removal.group)?;
@@ -90,7 +85,7 @@ impl Controller<'_> {
         self.actions.push(Action::RolledBack { node: node.into(), why });
     }
 
-    fn back_off_moves(&mut self, node: &str, why: String, now: Timestamp) {
+    pub(crate) fn back_off_moves(&mut self, node: &str, why: String, now: Timestamp) {
         let previous = self.memory.move_backoff.as_ref().map(|(backoff, _)| *backoff);
         self.memory.move_backoff = Some((Backoff::next(previous, &self.options.settings.backoff, now), why.clone()));
         self.actions.push(Action::MoveAbandoned { node: node.into(), why });
@@ -166,15 +161,7 @@ impl Controller<'_> {
     fn begin_removal(&mut self, down: &ScaleDown, snapshot: &Snapshot, now: Timestamp) {
         let ScaleDown { node, group, reason, evict, instance, forced_by, .. } = down.clone();
         self.memory.moves.remove(&node);
-        // Pods that leave a spot node were found a place on spot too.
-        let labels = self.options.settings.moves.to_spot.as_ref().zip(snapshot.cluster.nodes.get(&*node));
-        let leaves_spot = matches!(reason, RemovalReason::Underutilized | RemovalReason::Replaced)
-            && labels.is_some_and(|(labels, node)| labels.spot.matches(&node.labels));
-        if reason == RemovalReason::MovedToSpot || leaves_spot {
-            let owners: BTreeSet<_> =
-                evict.iter().filter_map(|key| workload_of(snapshot.cluster.pods.get(key.as_str())?)).collect();
-            self.memory.landings.push(Landing { node: node.clone(), owners, since: now, drained: None });
-        }
+        self.expect_landing(down, snapshot, now);
         self.actions.push(Action::RemovalStarted { node: node.clone(), reason, pods: evict.clone() });
         let removal = Removal {
             group,
@@ -187,33 +174,5 @@ impl Controller<'_> {
             started: now,
         };
         self.memory.removals.insert(node, removal);
-    }
-
-    /// A pod that was moved for spot and landed on an on-demand node would be moved again for ever.
-    fn check_landings(&mut self, snapshot: &Snapshot, now: Timestamp) {
-        let (cluster, labels) = (&snapshot.cluster, self.options.settings.moves.to_spot.as_ref());
-        for mut landing in std::mem::take(&mut self.memory.landings) {
-            let Some(labels) = labels else { continue };
-            if self.memory.removals.get(&landing.node).is_none_or(|removal| removal.step >= RemovalStep::Drained) {
-                landing.drained.get_or_insert(now);
-            }
-            let new = cluster.pods.values().filter(|pod| pod.created.as_second() >= landing.since.as_second());
-            let new: Vec<_> =
-                new.filter(|pod| workload_of(pod).is_some_and(|owner| landing.owners.contains(&owner))).collect();
-            let homes = new.iter().filter_map(|pod| Some((pod, cluster.nodes.get(&**pod.node.as_ref()?)?)));
-            let astray = homes
-                .into_iter()
-                .find(|(_, node)| labels.on_demand.matches(&node.labels) && !labels.spot.matches(&node.labels));
-            let patience = if new.iter().any(|pod| pod.is_unplaced()) { LANDING_TIME.1 } else { LANDING_TIME.0 };
-            if let Some((pod, node)) = astray.filter(|_| landing.drained.is_some()) {
-                self.back_off_moves(
-                    &landing.node,
-                    format!("pod {} landed on on-demand node {}", pod.key, node.name),
-                    now,
-                );
-            } else if landing.drained.is_none_or(|drained| now.duration_since(drained) < patience) {
-                self.memory.landings.push(landing);
-            }
-        }
     }
 }

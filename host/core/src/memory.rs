@@ -246,12 +246,15 @@ pub struct Move {
     pub started: Timestamp,
 }
 
-/// Pods evicted by a move to spot, until it is known where their replacements went.
+/// Pods evicted by a move, until it is known where their replacements went.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Landing {
     pub node: String,
     /// `namespace/name` of their controllers.
     pub owners: BTreeSet<String>,
+    /// They are steered away from on-demand nodes.
+    pub on_spot: bool,
     pub since: Timestamp,
     #[serde(default)]
     pub drained: Option<Timestamp>,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
 
 use crate::{
-    model::{AVOID_TAINT, CANDIDATE_TAINT, REMOVAL_TAINT, Requirement, Taint},
+    model::{AVOID_TAINT, CANDIDATE_TAINT, Node, REMOVAL_TAINT, Requirement, Taint},
     schedule::{Floor, Schedule},
     time::{Duration, parse_duration},
 };
@@ -144,6 +144,13 @@ impl Default for Moves {
 pub struct SpotLabels {
     pub on_demand: Requirement,
     pub spot: Requirement,
+}
+
+impl SpotLabels {
+    /// A node with both labels counts as spot.
+    pub fn is_on_demand(&self, node: &Node) -> bool {
+        self.on_demand.matches(&node.labels) && !self.spot.matches(&node.labels)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -83,3 +83,23 @@ fn pods_that_leave_a_spot_node_are_steered_away_from_on_demand() {
     rig.run_until(|rig| !rig.calls.is_empty());
     assert!(rig.node("dear").marks.avoid);
 }
+
+#[test]
+fn moves_back_off_when_the_pod_of_a_replaced_node_finds_no_place() {
+    for home in [Some("new"), None] {
+        let priced = |name: &str, price: f64| Group { price_per_hour: Some(price), ..group(name) };
+        let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
+        rig.settings.moves.consolidate = true;
+        rig.join("old");
+        rig.add_pod("first", shape(3000), Some("old"));
+        rig.run_until(|rig| !rig.calls.is_empty());
+        rig.groups.reverse();
+        rig.join("new");
+        rig.run_until(|rig| rig.calls.len() > 1);
+        rig.add_pod("second", shape(3000), home);
+        rig.run_minutes(1);
+        assert_eq!(rig.calls, ["grow cheap 1", "evict first", "delete old"]);
+        let why = rig.memory.move_backoff.map(|(_, why)| why);
+        assert_eq!(why.as_deref(), home.is_none().then_some("the scheduler found no node for pod default/second"));
+    }
+}

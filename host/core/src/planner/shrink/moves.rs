@@ -88,8 +88,7 @@ impl<'a> Shrinker<'a> {
     pub(super) fn move_to_spot(&mut self, stage: &mut Stage<'a>) {
         let Some(labels) = &stage.request.settings.moves.to_spot else { return };
         for source @ (host, _) in self.movable(stage) {
-            if labels.on_demand.matches(&stage.survey.nodes[host].node.labels)
-                && !is_spot(stage, host)
+            if labels.is_on_demand(stage.survey.nodes[host].node)
                 && let Err(kept) =
                     self.try_move(stage, &[source], Attempt { reason: RemovalReason::MovedToSpot, resumed: false })
             {
