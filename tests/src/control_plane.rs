@@ -13,7 +13,7 @@ use crate::{
     process::{Process, free_port, output, tool, wait},
 };
 
-const ADMIN_TOKEN: &str = "test-admin";
+pub const ADMIN_TOKEN: &str = "test-admin";
 const CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,disruption,serviceaccount,garbagecollector,nodelifecycle,persistentvolume-binder";
 
 /// The API server, as its administrator.
@@ -80,6 +80,14 @@ impl Kube {
     #[track_caller]
     pub fn create(&self, object: Value) -> Value {
         self.try_create(&object).unwrap()
+    }
+
+    pub fn create_all(&self, objects: &[Value]) {
+        std::thread::scope(|scope| {
+            for share in objects.chunks(objects.len().div_ceil(8)) {
+                scope.spawn(|| share.iter().for_each(|object| drop(self.try_create(object).unwrap())));
+            }
+        });
     }
 
     #[track_caller]

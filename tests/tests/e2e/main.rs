@@ -2,6 +2,7 @@
 
 mod clouds;
 mod faults;
+mod grants;
 mod install;
 mod plugins;
 mod reasons;

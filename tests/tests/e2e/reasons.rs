@@ -1,9 +1,10 @@
-use std::{fs::File, process::Command};
+use std::{fs::File, process::Command, time::Instant};
 
 use concertina_tests::{
     bed::{Bed, CONDITION},
     clouds::{Kind, aws::NO_CAPACITY},
-    fleet::Pool,
+    control_plane::ControlPlane,
+    fleet::{Fleet, Pool},
     objects::*,
     process::*,
 };
@@ -78,6 +79,32 @@ fn the_condition_follows_a_pod_from_a_failed_launch_to_its_node() {
     let metrics = File::open(bed.plane.write("metrics", &autoscaler.get("/metrics").unwrap())).unwrap();
     let (_, lints) = outcome(Command::new(tool("debian/usr/bin/promtool")).args(["check", "metrics"]).stdin(metrics));
     assert!(lints.lines().all(|lint| lint.starts_with("cluster_autoscaler_") && lint.contains("suffix")), "{lints}");
+}
+
+#[test]
+fn ten_thousand_pending_pods_neither_hold_up_a_scale_up_nor_flood_the_api_server() {
+    const WRITES_PER_SECOND: u64 = 5;
+    let (plane, fleet) = (ControlPlane::start_bare(), Fleet::new(vec![Pool::new("batch").with(|pool| pool.max = 500)]));
+    let cloud = Kind::Aws.start(&fleet, &plane.path(""), None);
+    let pod = |number| App::new(&format!("job{number}"), "100m").spec("schedulerName", "queue".into()).pod();
+    plane.kube.create_all(&(0..10_000).map(pod).collect::<Vec<_>>());
+
+    let mut command = concertina();
+    cloud.point(&mut command);
+    command.args(["run", "--nodes=0:500:batch", "--bypassed-scheduler-names=queue", "--scan-interval=1s"]);
+    command.args(["--address", "--status-address"].map(|flag| format!("{flag}=127.0.0.1:{}", free_port())));
+    command.arg(format!("--kube-client-qps={WRITES_PER_SECOND}")).arg("--kubeconfig").arg(plane.path("admin"));
+    let started = Instant::now();
+    let autoscaler = Process::start(&mut command, plane.path("concertina.log"));
+    wait("the group has grown for all of them", || fleet.pool("batch").size >= 250);
+    let events = || plane.kube.list("/api/v1/namespaces/default/events").len();
+    wait("pods have events", || events() >= 20);
+    drop(autoscaler);
+
+    let allowed = (WRITES_PER_SECOND * (started.elapsed().as_secs() + 1)) as usize;
+    let told = plane.kube.list("/api/v1/pods").iter().filter(|pod| !condition(pod, CONDITION).is_null()).count();
+    assert!((1..=allowed).contains(&told) && events() <= allowed, "{told} conditions and {} events", events());
+    assert_eq!(fleet.changes().len(), 1, "{:?}", fleet.changes());
 }
 
 #[test]

@@ -12,7 +12,7 @@ use concertina_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{create_all, median, usage};
+use crate::{median, usage};
 
 const POOLS: u32 = 10;
 const PODS_PER_NODE: usize = 30;
@@ -54,8 +54,8 @@ fn measure(node_count: u32) {
     let pods: Vec<Value> = (0..nodes.len() * PODS_PER_NODE)
         .map(|number| running_pod(number, name_of(&nodes[number % nodes.len()])))
         .collect();
-    create_all(kube, &nodes);
-    create_all(kube, &pods);
+    kube.create_all(&nodes);
+    kube.create_all(&pods);
     let _scheduler = plane.start_scheduler(json!({}), 0);
 
     let mut command = concertina();

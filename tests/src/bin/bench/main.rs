@@ -7,7 +7,6 @@ mod scheduler;
 mod usage;
 
 use concertina_tests::control_plane::Kube;
-use serde_json::Value;
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -27,14 +26,6 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
-}
-
-fn create_all(kube: &Kube, objects: &[Value]) {
-    std::thread::scope(|scope| {
-        for share in objects.chunks(objects.len().div_ceil(8)) {
-            scope.spawn(|| share.iter().for_each(|object| drop(kube.try_create(object).unwrap())));
-        }
-    });
 }
 
 fn count_unbound(kube: &Kube) -> usize {

@@ -10,7 +10,7 @@ use concertina_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{create_all, planning};
+use crate::planning;
 
 const NODES: usize = 1000;
 const HOST: &str = "kubernetes.io/hostname";
@@ -38,7 +38,7 @@ fn batches() -> [(&'static str, usize, App); 3] {
 
 pub fn run() {
     let plane = ControlPlane::start_bare();
-    create_all(&plane.kube, &(0..NODES).map(node).collect::<Vec<_>>());
+    plane.kube.create_all(&(0..NODES).map(node).collect::<Vec<_>>());
     for (name, count, app) in batches() {
         let pod = |index| {
             let mut pod = app.pod();
@@ -46,7 +46,7 @@ pub fn run() {
             pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = "128Mi".into();
             pod
         };
-        create_all(&plane.kube, &(0..count).map(pod).collect::<Vec<_>>());
+        plane.kube.create_all(&(0..count).map(pod).collect::<Vec<_>>());
         let dump = plane.write("dump.json", &output(&mut plane.run("kubectl", "get nodes,pods -o json")));
         let ours = planning::measure(dump.as_ref(), &[]);
         let placed = ours.plan["pods"].as_array().unwrap().iter().filter(|pod| pod["reason"] == "FitsExistingNode");
