@@ -102,7 +102,7 @@ impl Controller<'_> {
                 self.roll_back(&node, why_kept(&node), removal.step >= RemovalStep::Draining);
             }
         }
-        self.memory.not_replaced_until.retain(|_, until| now < *until);
+        self.memory.not_replaced_until.retain(|_, until| now < after(*until, LONG_REST));
         for (node, Move { started, reason }) in self.memory.moves.clone() {
             let awaited = |down: &ScaleDown| {
                 plan.groups
@@ -121,7 +121,9 @@ impl Controller<'_> {
             self.memory.moves.remove(&node);
             self.memory.unneeded.remove(&node);
             if reason == RemovalReason::Replaced {
-                self.memory.not_replaced_until.insert(node.clone(), after(now, LONG_REST));
+                // Once may be a new pod that took the room. Twice is likely to repeat, and each try buys nodes.
+                let rest = self.memory.not_replaced_until.entry(node.clone());
+                rest.and_modify(|until| *until = after(now, LONG_REST)).or_insert(now);
             }
             self.back_off_moves(&node, why, now);
         }

@@ -13,6 +13,16 @@ fn underused(nodes: &[&str], small: &Shape) -> Rig {
     rig
 }
 
+/// The node `old` runs the pod `first`, which a node of the group `cheap` could run for half the price.
+fn replaceable() -> Rig {
+    let priced = |name: &str, price: f64| Group { price_per_hour: Some(price), ..group(name) };
+    let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
+    rig.settings.moves.consolidate = true;
+    rig.join("old");
+    rig.add_pod("first", shape(3000), Some("old"));
+    rig
+}
+
 fn tainted() -> Rig {
     let mut rig = underused(&["n"], &shape(100));
     rig.run_until(|rig| rig.cluster.nodes["n"].marks.removal);
@@ -87,11 +97,7 @@ fn pods_that_leave_a_spot_node_are_steered_away_from_on_demand() {
 #[test]
 fn moves_back_off_when_the_pod_of_a_replaced_node_finds_no_place() {
     for home in [Some("new"), None] {
-        let priced = |name: &str, price: f64| Group { price_per_hour: Some(price), ..group(name) };
-        let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
-        rig.settings.moves.consolidate = true;
-        rig.join("old");
-        rig.add_pod("first", shape(3000), Some("old"));
+        let mut rig = replaceable();
         rig.run_until(|rig| !rig.calls.is_empty());
         rig.groups.reverse();
         rig.join("new");
@@ -102,4 +108,11 @@ fn moves_back_off_when_the_pod_of_a_replaced_node_finds_no_place() {
         let why = rig.memory.move_backoff.map(|(_, why)| why);
         assert_eq!(why.as_deref(), home.is_none().then_some("the scheduler found no node for pod default/second"));
     }
+}
+
+#[test]
+fn a_replacement_that_never_comes_is_tried_twice_in_a_day() {
+    let mut rig = replaceable();
+    rig.run_minutes(20 * 60);
+    assert_eq!(rig.calls, ["grow cheap 1", "withdraw cheap", "grow cheap 1", "withdraw cheap"]);
 }
