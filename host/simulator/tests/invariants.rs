@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use concertina_controller::{Action, NoPlugins, Options};
 use concertina_core::{
+    memory::LONG_REST,
     model::*,
     settings::{Settings, SpotLabels},
     time::{Duration, Timestamp, after},
@@ -14,8 +15,8 @@ use concertina_simulator::{
     Conditions, Job, Lifetime, Outcome, Scenario, jobs_from_csv, sample_group, sample_scenario, simulate,
 };
 
-/// After the last arrival and fault. Back-offs and timers end well inside it, and its last hour must be still.
-const CALM: Duration = Duration::from_hours(6);
+/// After the last arrival and fault. Every timer ends well inside it, and its last hour must be still.
+const CALM: Duration = LONG_REST.saturating_add(Duration::from_hours(6));
 
 fn random_groups(rng: &mut fastrand::Rng) -> Vec<Group> {
     let mut groups = vec![
@@ -138,13 +139,13 @@ fn a_week_with_a_fault_every_few_minutes_keeps_the_invariants() {
     let (from, to) = seeds.split_once("..").unwrap();
     let (from, to): (u64, u64) = (from.parse().unwrap(), to.parse().unwrap());
     let threads = std::thread::available_parallelism().unwrap().get();
-    std::thread::scope(|scope| {
-        for first in (from..to).take(threads) {
-            scope.spawn(move || {
-                (first..to).step_by(threads).for_each(|seed| drop(check(seed, Duration::from_hours(24 * 7), 100)))
-            });
-        }
+    let fails = |seed: &u64| std::panic::catch_unwind(|| check(*seed, Duration::from_hours(24 * 7), 100)).is_err();
+    let failed: Vec<u64> = std::thread::scope(|scope| {
+        let share = |first| scope.spawn(move || (first..to).step_by(threads).filter(fails).collect::<Vec<_>>());
+        let shares: Vec<_> = (from..to).take(threads).map(share).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
     });
+    assert!(failed.is_empty(), "seeds {failed:?} fail");
 }
 
 #[test]
