@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use concertina_core::model::*;
 
-use crate::rig::{Rig, group, shape};
+use crate::rig::{Rig, group, replaceable, shape};
 
 /// An instance was bought for a pod that has since gone, and is no node.
 fn with_a_dud() -> Rig {
@@ -69,14 +69,11 @@ fn a_grow_that_went_unanswered_and_took_effect_late_is_withdrawn() {
 
 #[test]
 fn a_replacement_whose_purchase_was_put_off_is_bought_by_a_later_pass() {
-    let priced = |name, price| Group { price_per_hour: Some(price), ..group(name) };
-    let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
-    (rig.settings.moves.consolidate, rig.refusal) = (true, Some(ErrorKind::Conflict));
-    rig.join("n");
-    rig.add_pod("a", shape(3000), Some("n"));
+    let mut rig = replaceable();
+    rig.refusal = Some(ErrorKind::Conflict);
     rig.run_until(|rig| !rig.calls.is_empty());
     rig.refusal = None;
     rig.run_minutes(1);
     assert_eq!(rig.calls, ["grow cheap 1"; 2]);
-    assert!(rig.memory.moves.contains_key("n"));
+    assert!(rig.memory.moves.contains_key("old"));
 }

@@ -1,6 +1,6 @@
 use concertina_core::{model::*, settings::SpotLabels};
 
-use crate::rig::{Rig, group, shape};
+use crate::rig::{Rig, group, replaceable, shape};
 
 /// Each of these nodes runs one small pod of its own name, and the node `stays` has room for them all.
 fn underused(nodes: &[&str], small: &Shape) -> Rig {
@@ -10,16 +10,6 @@ fn underused(nodes: &[&str], small: &Shape) -> Rig {
         rig.join(name);
         rig.add_pod(name, small.clone(), Some(name));
     }
-    rig
-}
-
-/// The node `old` runs the pod `first`, which a node of the group `cheap` could run for half the price.
-fn replaceable() -> Rig {
-    let priced = |name: &str, price: f64| Group { price_per_hour: Some(price), ..group(name) };
-    let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
-    rig.settings.moves.consolidate = true;
-    rig.join("old");
-    rig.add_pod("first", shape(3000), Some("old"));
     rig
 }
 

@@ -39,6 +39,16 @@ pub fn shape(cpu: i64) -> Shape {
     Shape { namespace: "default".into(), owner, requests: [("cpu", cpu)].into_iter().collect(), ..Shape::default() }
 }
 
+/// The node `old` runs the pod `first`, which a node of the group `cheap` could run for half the price.
+pub fn replaceable() -> Rig {
+    let priced = |name: &str, price: f64| Group { price_per_hour: Some(price), ..group(name) };
+    let mut rig = Rig::new(vec![priced("dear", 2.0), priced("cheap", 1.0)]);
+    rig.settings.moves.consolidate = true;
+    rig.join("old");
+    rig.add_pod("first", shape(3000), Some("old"));
+    rig
+}
+
 impl Rig {
     pub fn new(groups: Vec<Group>) -> Self {
         Self { groups, now: Timestamp::from_second(1_800_000_000).unwrap(), ..Self::default() }
