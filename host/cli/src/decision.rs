@@ -43,7 +43,7 @@ impl Source {
 
     /// As [`plugins`](Self::plugins), for a command that reads the live cluster when it has no files.
     pub fn plugins_or_live(&self, options: &Options) -> anyhow::Result<Registry> {
-        Self { pull: self.pull || self.files.is_empty(), ..self.clone() }.plugins(options)
+        if self.files.is_empty() { Registry::load(options, Pulls::All) } else { self.plugins(options) }
     }
 
     pub fn read(&self, options: &Options, registry: &mut Registry) -> anyhow::Result<Saved> {

@@ -28,7 +28,8 @@ pub struct Memory {
     pub removals: BTreeMap<String, Removal>,
     /// Nodes whose replacements have been bought.
     pub moves: BTreeMap<String, Move>,
-    /// Nodes whose replacement was abandoned, and until when no other is bought for them.
+    /// Nodes whose replacement was abandoned, and until when no other is bought for them. An entry outlives that time
+    /// by [`LONG_REST`], so that a second failure is known as one.
     pub not_replaced_until: BTreeMap<String, Timestamp>,
     pub landings: Vec<Landing>,
     /// Set when a move got no capacity, or its pods landed in the wrong place.

@@ -193,10 +193,11 @@ impl Registry {
         for mut late in std::mem::take(&mut self.late) {
             match late.poll().map(|plugin| self.add_outside(plugin, &late.entry)) {
                 Some(Ok(())) => tracing::info!("plugin {} is loaded", origin_of(&late.entry)),
-                refused => {
-                    refused.and_then(Result::err).into_iter().for_each(|why| late.problem = why.to_string());
+                Some(Err(why)) => {
+                    late.problem = why.to_string();
                     self.late.push(late);
                 }
+                None => self.late.push(late),
             }
         }
         self.late
