@@ -31,6 +31,10 @@ use args::Command;
 use clap::ArgMatches;
 use flags::Options;
 
+// A large cluster leaves glibc's heap in fragments, which slows each plan.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The exit status for bad input, or any other error.
 const ERROR: u8 = 2;
 

@@ -97,6 +97,8 @@ impl Sandbox {
         command
             .env_clear()
             .env("RAYON_NUM_THREADS", "4")
+            // The limit would count the gigabyte that the allocator otherwise maps at its start.
+            .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
