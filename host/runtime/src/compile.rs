@@ -97,8 +97,8 @@ impl Sandbox {
         command
             .env_clear()
             .env("RAYON_NUM_THREADS", "4")
-            // The limit would count the gigabyte that the allocator otherwise maps at its start.
-            .env("MIMALLOC_ARENA_EAGER_COMMIT", "0")
+            // The limit counts what the allocator maps ahead of need, which is a gigabyte unless it is told.
+            .envs([("MIMALLOC_ARENA_EAGER_COMMIT", "0"), ("MIMALLOC_PAGE_COMMIT_ON_DEMAND", "1")])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
