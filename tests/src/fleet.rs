@@ -51,6 +51,8 @@ pub struct Pool {
     /// No pod becomes Ready on a machine of this revision.
     pub broken_revision: Option<u32>,
     pub is_refreshing: bool,
+    /// On AWS: one stopped instance waits in its warm pool.
+    pub has_warm_pool: bool,
     pub failed_at: Option<Timestamp>,
     pub machines: Vec<Machine>,
     /// Deleted machines, and when each is gone. They no longer count in `size`, and their nodes run on.

@@ -125,6 +125,9 @@ impl Inventory {
             Some(Err(why)) => group.warnings.push(format!("its renewal would not wait for an instance refresh: {why}")),
             _ => {}
         }
+        if let Some(why) = self.unread_warm_pools.get(&group.name) {
+            group.warnings.push(format!("the Nodes of its warm pool will count as unready: {why}"));
+        }
         match self.activities.get(&group.name) {
             Some(Ok(activities)) => (group.launch_error, group.launching) = read_activities(activities),
             Some(Err(why)) => group.warnings.push(format!("a failed launch will show only as a timeout: {why}")),

@@ -26,6 +26,8 @@ pub struct Inventory {
     pub(crate) activities: BTreeMap<String, Answer<Vec<Activity>>>,
     /// By group: the status of an instance refresh.
     pub(crate) refreshes: BTreeMap<String, Answer<String>>,
+    /// By group: why its warm pool could not be read.
+    pub(crate) unread_warm_pools: BTreeMap<String, String>,
     /// From files, where a group's `$Latest` or `$Default` is yet to be looked up.
     template_versions: Vec<(Value, Launch)>,
     /// The name of each group that was read twice with different content. The later one stands.

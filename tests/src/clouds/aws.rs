@@ -153,9 +153,8 @@ pub(super) fn start(fleet: &Fleet, folder: &Path) -> (Moto, Server) {
         }
         let is_change = !action.starts_with("Describe") && request.method == "POST";
         fleet.serve(action, is_change, refuse, || match action {
-            "SetDesiredCapacity" | "TerminateInstanceInAutoScalingGroup" | "DescribeScalingActivities" | "DescribeInstanceRefreshes" => {
-                answer(&mut fleet.lock(), action, &request)
-            }
+            "SetDesiredCapacity" | "TerminateInstanceInAutoScalingGroup" | "DescribeScalingActivities" | "DescribeInstanceRefreshes"
+            | "DescribeWarmPool" => answer(&mut fleet.lock(), action, &request),
             _ if request.header("x-amz-target").ends_with("GetProducts") => {
                 let product = json!({"terms": {"OnDemand": {"t": {"priceDimensions": {"d": {"pricePerUnit": {"USD": "0.1920000000"}}}}}}});
                 Reply::new(200, json!({"PriceList": [product.to_string()]}))
@@ -221,6 +220,9 @@ fn answer(state: &mut State, action: &str, request: &Request) -> Reply {
             let status = if pool.is_refreshing { "InProgress" } else { "Successful" };
             result = format!("<InstanceRefreshes><member><Status>{status}</Status></member></InstanceRefreshes>");
         }
+        ("DescribeWarmPool", _) => {
+            result = "<Instances><member><InstanceId>i-0warm</InstanceId><AvailabilityZone>us-east-1a</AvailabilityZone><LifecycleState>Warmed:Stopped</LifecycleState></member></Instances>".into();
+        }
         ("SetDesiredCapacity", Ok(size)) if (pool.min..=pool.max).contains(&size) => state.resize(name, size),
         ("TerminateInstanceInAutoScalingGroup", _)
             if pool.size > pool.min && request.parameter("ShouldDecrementDesiredCapacity") == "true" =>
@@ -235,7 +237,7 @@ fn answer(state: &mut State, action: &str, request: &Request) -> Reply {
 /// Puts the fleet's sizes and instances in place of moto's.
 fn with_fleet(listing: &str, state: &mut State) -> String {
     let stale = Regex::new(
-        r"(?s)<DesiredCapacity>.*?</DesiredCapacity>|<MinSize>.*?</MinSize>|<Instances\s*/>|<Instances>.*?</Instances>",
+        r"(?s)<DesiredCapacity>.*?</DesiredCapacity>|<MinSize>.*?</MinSize>|<WarmPoolSize>.*?</WarmPoolSize>|<Instances\s*/>|<Instances>.*?</Instances>",
     )
     .unwrap();
     let name = Regex::new("<AutoScalingGroupName>(.*?)</AutoScalingGroupName>").unwrap();
@@ -256,10 +258,11 @@ fn with_fleet(listing: &str, state: &mut State) -> String {
             )
         });
         format!(
-            "{}<MinSize>{}</MinSize><DesiredCapacity>{}</DesiredCapacity><Instances>{}</Instances>",
+            "{}<MinSize>{}</MinSize><DesiredCapacity>{}</DesiredCapacity><WarmPoolSize>{}</WarmPoolSize><Instances>{}</Instances>",
             &found[0],
             pool.min,
             pool.size,
+            u32::from(pool.has_warm_pool),
             instances.collect::<String>()
         )
     };

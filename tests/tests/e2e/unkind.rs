@@ -76,6 +76,16 @@ fn a_group_whose_launch_template_is_denied_keeps_its_options() {
 }
 
 #[test]
+fn a_warm_pool_is_listed_with_its_group_or_warned_of() {
+    let bed = Bed::start(Kind::Aws, vec![Pool::new("general").with(|pool| pool.has_warm_pool = true)]);
+    let snapshot = output(&mut bed.command("snapshot"));
+    assert!(snapshot.contains("i-0warm") && !snapshot.contains("its warm pool"), "{snapshot}");
+    bed.fleet.lock().fault = Some(Fault::Deny("DescribeWarmPool"));
+    let (_, plan) = outcome(&mut bed.command("plan"));
+    assert!(plan.contains("its warm pool will count as unready") && plan.contains("DescribeWarmPool"), "{plan}");
+}
+
+#[test]
 fn a_node_whose_provider_id_is_listed_wrongly_is_kept_and_both_the_kit_and_the_doctor_say_so() {
     let bed = Bed::start(Kind::Gke, vec![Pool::new("general").with(|pool| pool.has_wrong_ids = true)]);
     let autoscaler = bed.run("--max-node-provision-time=4s");

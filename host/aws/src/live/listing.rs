@@ -199,11 +199,13 @@ impl Aws {
                 inventory.refreshes.insert(name.clone(), status);
             }
             if asg.warm_pool_size > 0 {
-                let warm =
-                    cache.warm_pools.get(&name, SHORT, until, clients.warm_pool(&name)).await.unwrap_or_default();
-                let is_new = |it: &AsgInstance| asg.instances.iter().all(|other| other.instance_id != it.instance_id);
-                let warm: Vec<_> = warm.into_iter().filter(is_new).collect();
-                asg.instances.extend(warm);
+                match cache.warm_pools.get(&name, SHORT, until, clients.warm_pool(&name)).await {
+                    Ok(mut warm) => {
+                        warm.retain(|it| asg.instances.iter().all(|other| other.instance_id != it.instance_id));
+                        asg.instances.extend(warm);
+                    }
+                    Err(why) => _ = inventory.unread_warm_pools.insert(name.clone(), why),
+                }
             }
             inventory.groups.insert(name, asg);
         }
