@@ -290,6 +290,7 @@ impl<'a> Controller<'a> {
         self.withdraw_failed(snapshot);
         if may_remove {
             self.terminate_unregistered(snapshot, now);
+            self.taint_late_nodes(snapshot);
             self.follow_renewals(snapshot, plan, now);
             self.follow_moves(plan, now);
             self.begin_removals(snapshot, plan, now);

@@ -69,6 +69,22 @@ impl Controller<'_> {
         }
     }
 
+    /// Keeps pods off the nodes that joined after their instances were terminated.
+    pub(crate) fn taint_late_nodes(&mut self, snapshot: &Snapshot) {
+        let sent = self.memory.removals.iter().filter(|(_, it)| it.reason == RemovalReason::Unknown && it.was_counted);
+        let nodes = sent.filter_map(|(name, _)| snapshot.cluster.nodes.get(name.as_str()));
+        let late: Vec<_> = nodes.filter(|node| !node.has_taint(REMOVAL_TAINT)).collect();
+        if late.is_empty() || !self.save() {
+            return;
+        }
+        let started = self.clock.now();
+        for node in self.backlog.rotate(late) {
+            if !self.backlog.is_out_of_time(self.clock, started) {
+                self.write_marks(node, Marks { removal: true, ..node.marks }, Claim::Own);
+            }
+        }
+    }
+
     /// Takes over what Cluster Autoscaler left on managed nodes when it stopped. Says whether a node was released.
     pub(crate) fn adopt_inherited_taints(&mut self, snapshot: &Snapshot) -> bool {
         if !self.options.inherits_taints || self.inherited.as_ref().is_some_and(BTreeSet::is_empty) {

@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use concertina_core::{
     cause::LaunchProblem,
-    memory::{Backoff, GroupMemory, Learned, Memory, OperationPurpose, Unregistered},
+    memory::{Backoff, GroupMemory, Learned, Memory, OperationPurpose, Removal, RemovalStep, Unregistered},
     model::{CloudError, Cluster, ErrorKind, Group, Node, Readiness, digest},
+    plan::RemovalReason,
+    removal::may_be_deleting,
     settings::{BackoffPolicy, GroupOptions, Settings},
     time::{Duration, READ_LAG, Timestamp, after},
     unregistered::{NodeIdentity, UnclaimedNodes},
@@ -54,6 +56,9 @@ impl<'a> Tracker<'a> {
         let newest_unclaimed = UnclaimedNodes::new(groups, nodes, None).newest();
         for group in groups.iter_mut() {
             let known = memory.groups.entry(group.name.clone()).or_default();
+            for (node, removal) in self.late_nodes(known, group) {
+                memory.removals.entry(node).or_insert(removal);
+            }
             let options = self.settings.group_defaults.with(&group.options, drop);
             known.absent_since = None;
             known.failure.take_if(|(backoff, _)| backoff.is_forgotten(&self.settings.backoff, self.now));
@@ -96,6 +101,23 @@ impl<'a> Tracker<'a> {
             known.rollout = None;
             known.missed_zones.clear();
         }
+    }
+
+    /// An instance that we gave up on can still join while the cloud deletes it. Its removal is then under way.
+    fn late_nodes(&self, known: &mut GroupMemory, group: &Group) -> Vec<(String, Removal)> {
+        let mut late = Vec::new();
+        for instance in group.live_instances() {
+            if let Some(sent) = known.unregistered.get(&instance.id).and_then(|waiting| waiting.terminated_at)
+                && let Some(node) = self.nodes.get(&digest(&instance.provider_id))
+                && may_be_deleting(group, sent, false, self.listed_at)
+            {
+                let (reason, step) = (RemovalReason::Unknown, RemovalStep::TerminateUnsure);
+                let removal = Removal::new(&group.name, &instance.id, reason, step, sent);
+                late.push((node.name.to_string(), Removal { was_counted: true, ..removal }));
+                known.history.terminated.insert(digest(&instance.provider_id));
+            }
+        }
+        late
     }
 
     fn track_instances(&self, known: &mut GroupMemory, group: &Group) {

@@ -52,6 +52,20 @@ fn an_instance_is_terminated_again_only_long_after_a_call_that_did_nothing() {
 }
 
 #[test]
+fn an_instance_that_joins_while_it_is_deleted_takes_no_pods_and_is_not_terminated_twice() {
+    let mut rig = with_a_dud();
+    rig.groups[0].shows_deletions = false;
+    rig.run_until(|rig| !rig.calls.is_empty());
+    rig.join("dud");
+    rig.run_minutes(25);
+    assert_eq!(rig.calls, ["delete dud"]);
+    assert!(rig.node("dud").has_taint(REMOVAL_TAINT));
+    // The call came to nothing after all.
+    rig.run_minutes(6);
+    assert!(!rig.node("dud").has_taint(REMOVAL_TAINT));
+}
+
+#[test]
 fn a_pod_does_not_wait_for_ever_for_the_capacity_of_a_frozen_group() {
     let frozen = Group { target: 1, frozen: Some("it is being upgraded".into()), ..group("frozen") };
     let mut rig = Rig::new(vec![frozen, group("other")]);

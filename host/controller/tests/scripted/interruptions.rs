@@ -50,6 +50,20 @@ fn room_is_bought_elsewhere_once_and_pods_keep_their_pace_until_their_time_is_up
 }
 
 #[test]
+fn a_replica_waits_for_one_that_another_node_lost_in_the_same_pass() {
+    let mut rig = Rig::new(vec![group("own")]);
+    for ((pod, shape), (node, seconds)) in web().into_iter().zip([("first", 30), ("second", 120)]) {
+        rig.join(node);
+        rig.add_pod(pod, shape, Some(node));
+        rig.pod(pod).ready = true;
+        let at = Some(after(rig.now, Duration::from_secs(seconds)));
+        rig.memory.notices.insert(node.into(), Notice { kind: NoticeKind::Spot, at, source: "the queue".into() });
+    }
+    rig.run_until(|rig| rig.calls.iter().any(|call| call.starts_with("evict")));
+    assert_eq!(Vec::from_iter(rig.calls.iter().filter(|call| call.starts_with("evict"))), ["evict web-1"]);
+}
+
+#[test]
 fn a_pod_that_must_not_be_evicted_stays_to_the_end_and_so_does_its_instance() {
     let pinned = Shape { safe_to_evict: Some(SafeToEvict::No), ..of("ReplicaSet", "pinned") };
     let mut rig = marked(SPOT, &[("pinned", pinned), ("web", of("ReplicaSet", "web"))]);

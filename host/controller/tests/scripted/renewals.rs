@@ -6,7 +6,7 @@ use concertina_core::{
     model::*,
     plan::{KeepReason, RemovalReason},
     schedule::GroupGlobs,
-    settings::NodeCount,
+    settings::{NodeCount, SpotLabels},
     time::{Duration, after},
 };
 
@@ -115,6 +115,38 @@ fn a_node_that_never_comes_stops_the_renewal_with_nothing_evicted_until_the_grou
     rig.cluster.config_maps.insert("kube-system/memory".into(), forget.into());
     rig.run_minutes(1);
     assert_eq!(rig.calls[2..], ["grow g 4"]);
+}
+
+#[test]
+fn no_other_move_buys_from_a_group_whose_renewal_has_stopped() {
+    let label = |key: &str| Requirement::equals(key, "true");
+    for reason in [RemovalReason::MovedToSpot, RemovalReason::Replaced, RemovalReason::Interrupted] {
+        let mut rig = due(1, RemovalReason::Drifted);
+        rig.groups[0].machines[0].labels.set("spot".into(), "true".into());
+        rig.run_minutes(1);
+        rig.launch("dud");
+        rig.run_minutes(60);
+        rig.calls.clear();
+        if reason == RemovalReason::Interrupted {
+            let maintenance = Taint::new("aws-node-termination-handler/scheduled-maintenance", "", Effect::NoSchedule);
+            rig.node("n0").taints.push(maintenance);
+            rig.groups.push(Group { price_per_hour: Some(9.0), ..group("other") });
+            rig.run_minutes(1);
+            assert_eq!(rig.calls, ["grow other 1"]);
+            continue;
+        }
+        rig.groups[0].price_per_hour = Some(1.0);
+        rig.groups.insert(0, Group { price_per_hour: Some(9.0), ..group("dear") });
+        rig.join("old").labels.set("demand".into(), "true".into());
+        rig.add_pod("old", own_workload("old"), Some("old"));
+        let labels = SpotLabels { on_demand: label("demand"), spot: label("spot") };
+        rig.settings.moves.to_spot = (reason == RemovalReason::MovedToSpot).then_some(labels);
+        rig.settings.moves.consolidate = reason == RemovalReason::Replaced;
+        let report = rig.run_minutes(60);
+        assert_eq!(rig.calls, [""; 0], "{reason:?}");
+        let old = report.plan.kept_nodes.iter().find(|kept| kept.node == "old").unwrap();
+        assert_eq!(old.message.contains("renewal of group g has stopped"), reason == RemovalReason::MovedToSpot);
+    }
 }
 
 #[test]

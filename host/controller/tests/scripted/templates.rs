@@ -105,6 +105,27 @@ fn one_bad_boot_costs_a_back_off_and_not_the_group() {
 }
 
 #[test]
+fn a_taint_outlasts_zero_only_if_a_second_node_had_it_or_a_workload_ran_under_it() {
+    for (nodes, has_workload, is_kept) in [(1, false, false), (2, false, true), (1, true, true)] {
+        let mut rig = Rig::new(vec![group("g")]);
+        for name in (0..nodes).map(|n| format!("n{n}")) {
+            BAD_BOOTS[1](rig.join(&name));
+            if has_workload {
+                rig.add_pod("tolerant", shape(100), Some(&name));
+            }
+            rig.run_minutes(1);
+            rig.cluster.pods.clear();
+            rig.run_minutes(20);
+            rig.collect_nodes();
+            rig.run_minutes(1);
+        }
+        rig.add_pod("a", shape(100), None);
+        rig.run_minutes(1);
+        assert_eq!((rig.cluster.nodes.len(), purchases(&rig)), (0, usize::from(!is_kept)), "{nodes} {has_workload}");
+    }
+}
+
+#[test]
 fn a_correction_ends_by_itself_or_when_it_is_forgotten() {
     for (spoil, is_forgotten) in BAD_BOOTS.into_iter().flat_map(|spoil| [(spoil, true), (spoil, false)]) {
         let mut rig = with_a_gpu_pod();

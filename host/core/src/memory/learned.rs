@@ -50,6 +50,9 @@ pub struct Observed {
     /// The taints that several nodes had and no source stated.
     #[serde(skip_serializing_if = "is_default")]
     pub unstated: Vec<Taint>,
+    /// The taints that only one node has shown, on which no workload ran. At zero they are not in `taints`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seen_once: Vec<Taint>,
     /// The labels, as tags claimed them, that had another value on the nodes.
     #[serde(skip_serializing_if = "is_default")]
     pub overruled: Labels,
@@ -62,6 +65,7 @@ impl Observed {
     /// Keeps only what can let a pod buy a node, since only a new node can show what still holds.
     pub(crate) fn outdate(&mut self) {
         (self.taints, self.unstated, self.overruled, self.overhead, self.absent_drivers) = Default::default();
+        self.seen_once.clear();
         self.is_outdated = true;
     }
 }

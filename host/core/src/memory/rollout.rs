@@ -27,6 +27,11 @@ pub struct Rollout {
 }
 
 impl Rollout {
+    /// Its new nodes have failed, or the first pods on them are not Ready yet.
+    pub fn is_in_doubt(&self) -> bool {
+        self.stopped.is_some() || (!self.is_proved && self.checks.iter().any(|check| check.drained.is_some()))
+    }
+
     pub fn is_for(&self, group: &Group) -> bool {
         group.launch_config.is_empty() || self.launch_config.is_empty() || group.launch_config == self.launch_config
     }

@@ -104,10 +104,7 @@ impl ClusterState<'_> {
         for id in self.nodes.indices() {
             let ExistingNode { node, member: Some(member), .. } = self.nodes[id] else { continue };
             let (listed, (drift, max_age)) = (self.groups[member.group].listed, rules[member.group.index()]);
-            let is_in_doubt = |it: &Rollout| {
-                let awaits_proof = !it.is_proved && it.checks.iter().any(|check| check.drained.is_some());
-                (it.stopped.is_some() || awaits_proof) && node.created.as_second() >= it.since.as_second()
-            };
+            let is_in_doubt = |it: &Rollout| it.is_in_doubt() && node.created.as_second() >= it.since.as_second();
             self.nodes[id].is_suspect |= self.groups[member.group].rollout.is_some_and(is_in_doubt);
             let due = match max_age {
                 _ if !self.nodes[id].is_settled() => continue,

@@ -13,6 +13,7 @@ const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 
 pub(super) struct ClusterEvidence<'a> {
     pub overheads: IndexVec<ExistingId, Overhead>,
+    pub runs_workload: IndexVec<ExistingId, bool>,
     /// By host name.
     local_disks: FxHashMap<&'a str, Vec<LocalDisk>>,
     /// By the id of a node's name: the complete pools of devices that are its alone.
@@ -48,7 +49,9 @@ impl<'a> ClusterEvidence<'a> {
                 pools.entry(node.id()).or_default().push(pool);
             }
         }
-        Self { overheads: overheads(cluster, pods), local_disks, pools, has_devices: cluster.has_devices(), zone_ids }
+        let runs_workload = pods.running.iter().map(|own| own.iter().any(|it| it.role == Role::Workload)).collect();
+        let (overheads, has_devices) = (overheads(cluster, pods), cluster.has_devices());
+        Self { overheads, runs_workload, local_disks, pools, has_devices, zone_ids }
     }
 
     pub fn pools(&self, node: &Node) -> &[Pool<'a>] {

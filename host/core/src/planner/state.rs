@@ -330,6 +330,7 @@ impl<'a> GroupState<'a> {
                     node,
                     instance,
                     overhead: shown.overheads[*id].clone(),
+                    runs_workload: shown.runs_workload[*id],
                     local_disks: shown.local_disks(node),
                     pools: shown.pools(node),
                     attach_limits: cluster.attach_limits.get(&*node.name).map(|limits| &**limits),
@@ -458,6 +459,11 @@ impl<'a> GroupState<'a> {
 
     pub fn stopped_renewal(&self) -> Option<&'a String> {
         self.rollout?.stopped.as_ref()
+    }
+
+    /// A node that it launched now would probably be [suspect](ExistingNode::is_suspect).
+    pub fn launches_suspects(&self) -> bool {
+        self.rollout.is_some_and(Rollout::is_in_doubt) || matches!(self.repair_pause, Some(Pause::NewNodeUnhealthy(_)))
     }
 
     pub fn spans_zones(&self) -> bool {

@@ -143,7 +143,7 @@ impl<'a> Drain<'a> {
                     evictions.push(Eviction { outage: is_last.then_some(Outage::NoRoomInWindow), ..eviction });
                 }
                 Method::EvictLast(outage) => evictions.push(Eviction { outage: Some(outage), ..eviction }),
-                Method::EvictAlone if moving.contains(&workload) => {}
+                Method::EvictAlone if moving.contains(&workload) || self.has_unshown_eviction(workload) => {}
                 Method::EvictAlone => {
                     moving.push(workload);
                     evictions
@@ -163,6 +163,18 @@ impl<'a> Drain<'a> {
         let (removal, _) = self.check_progress(is_replacing, None);
         let release = (!releases.is_empty()).then_some(Effect::Release(releases));
         (removal, release.into_iter().chain((!evictions.is_empty()).then_some(Effect::Evict(evictions))).collect())
+    }
+
+    /// A replica that was out of time goes with no [`Replacement`](crate::memory::Replacement) to wait for, and the watch
+    /// may still show it Ready.
+    fn has_unshown_eviction(&self, workload: Option<Workload>) -> bool {
+        let Observation { cluster, memory, .. } = *self.seen;
+        memory.removals.iter().any(|(node, removal)| {
+            let mut evicted = removal.evicted.iter().filter_map(|key| cluster.pods.get(key.as_str()));
+            evicted.any(|pod| {
+                pod.deleting.is_none() && pod.node.as_deref() == Some(node) && Workload::of(&pod.shape) == workload
+            })
+        })
     }
 
     pub fn after_evictions(mut self, results: Vec<(Pod, Result<(), String>)>) -> Transition {

@@ -369,6 +369,6 @@ pub(super) fn goes(reason: RemovalReason) -> &'static str {
         RemovalReason::Underutilized => "Its pods fit on other nodes",
         RemovalReason::MovedToSpot => "Its pods can run on spot nodes",
         RemovalReason::Replaced => "Its pods can run on fewer or cheaper nodes",
-        RemovalReason::Unknown => "Another autoscaler or release began its removal",
+        RemovalReason::Unknown => "Its removal began before it joined, or under another autoscaler or release",
     }
 }

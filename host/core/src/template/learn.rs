@@ -21,6 +21,7 @@ pub(crate) struct Sample<'a> {
     pub node: &'a Node,
     pub instance: &'a Instance,
     pub overhead: Overhead,
+    pub runs_workload: bool,
     pub attach_limits: Option<&'a AttachLimits>,
     pub local_disks: &'a [LocalDisk],
     /// The complete ones that are its alone.
@@ -105,6 +106,7 @@ pub(crate) fn learn(known: &Learned, evidence: &Evidence) -> Learned {
     if group.live_instances().next().is_none() {
         for observed in learned.machines.values_mut() {
             (observed.unstated, observed.absent_drivers) = Default::default();
+            observed.taints.retain(|taint| !observed.seen_once.contains(taint));
         }
     }
     learn_zones(&mut learned, evidence);
@@ -130,9 +132,14 @@ fn observe_all(machine: &Machine, samples: &[&Sample], earlier: Option<&Observed
     if evidence.has_devices {
         devices::learn(&mut observed, samples, earlier, &stated.node.slices);
     }
+    if matches!(samples, [only] if !only.runs_workload) {
+        observed.seen_once = observed.taints.clone();
+    }
     // A taint that nodes did not have at first was put on them later, and a new node will not have it.
     if let Some(earlier) = earlier.filter(|earlier| !earlier.is_outdated) {
-        observed.taints.retain(|taint| earlier.taints.contains(taint));
+        observed.taints.retain(|taint| earlier.taints.contains(taint) || earlier.seen_once.contains(taint));
+        // One that was dropped at zero is now on a second node.
+        observed.seen_once.retain(|taint| earlier.taints.contains(taint) && earlier.seen_once.contains(taint));
         // Volumes may have been made by hand. Once a node has lacked them, only a new one shows that they come back.
         if samples.iter().all(|sample| evidence.now.duration_since(sample.node.created) >= 2 * SETTLED_AGE) {
             keep_shared_disks(&mut observed.local_disks, &earlier.local_disks);

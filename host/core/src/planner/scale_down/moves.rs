@@ -216,7 +216,7 @@ fn place_and_buy<'a>(sim: &mut Simulation<'a>, attempt: Attempt) -> Result<Found
     let may_grow = |group: &GroupId| {
         !sim.is_shrinking(*group)
             && attempt.sources.iter().all(|source| source.group != *group)
-            && destination.allows(settings, sim.group(*group).template.node())
+            && destination.allows_group(sim, *group)
     };
     let mut groups: Vec<GroupId> = sim.group_ids().filter(may_grow).collect();
     for source in attempt.sources.iter().filter(|_| !to_spot) {
@@ -232,6 +232,9 @@ fn place_and_buy<'a>(sim: &mut Simulation<'a>, attempt: Attempt) -> Result<Found
     let notes = if buys { buy(sim, &mut demands, &order) } else { Vec::new() };
     let searched = if to_spot { Search::OldAndNewSpotNodes } else { Search::CheaperNodes };
     if let Some(mut no_place) = reschedule::unplaced(&demands, searched) {
+        if let Some(pause) = to_spot.then(|| destination.renewal_in_the_way(sim, &demands)).flatten() {
+            return Err(KeepCause::Paused(pause));
+        }
         no_place.failure = order.groups.iter().find_map(|group| sim.group(*group).failing.clone());
         return Err(KeepCause::NoPlace(no_place));
     }

@@ -97,7 +97,13 @@ pub(super) fn buy_in_place<'a>(
 ) -> Result<Vec<(GroupId, GrowthCause)>, KeepCause> {
     let is_interrupted = proposal.reason == RemovalReason::Interrupted;
     let purpose = if is_interrupted { Purpose::Interruption } else { Purpose::Renewal };
-    let mut notes = buy_from(sim, demands, vec![proposal.group], purpose);
+    // A renewal is how a group's new nodes are tried, and a repair has a pause of its own for unhealthy ones.
+    let is_own_open = match proposal.reason {
+        RemovalReason::Interrupted => !sim.group(proposal.group).launches_suspects(),
+        RemovalReason::Unhealthy => !sim.group(proposal.group).rollout.is_some_and(|it| it.is_in_doubt()),
+        _ => true,
+    };
+    let mut notes = if is_own_open { buy_from(sim, demands, vec![proposal.group], purpose) } else { Vec::new() };
     if is_interrupted {
         notes.extend(buy_from(sim, demands, Destination::of(sim, proposal).groups(sim), purpose));
     }

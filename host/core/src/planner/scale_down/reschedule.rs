@@ -2,12 +2,12 @@
 
 use super::{check::Proposal, targets};
 use crate::{
-    cause::{KeepCause, NoPlace, Search},
+    cause::{KeepCause, NoPlace, Pause, Search},
     model::{Node, Pod},
     pacing::Method,
     plan::RemovalReason,
     planner::{
-        buy::{Demand, demands_of},
+        buy::{Demand, could_buy, demands_of},
         pods::ClassedPod,
         simulation::{NodeKind, Simulation, says_spot},
         state::{ExistingId, GroupId},
@@ -67,7 +67,22 @@ impl<'a> Destination<'a> {
 
     /// The groups whose new nodes will do.
     pub fn groups(&self, sim: &Simulation) -> Vec<GroupId> {
-        sim.group_ids().filter(|group| self.allows(sim.settings(), sim.group(*group).template.node())).collect()
+        sim.group_ids().filter(|group| self.allows_group(sim, *group)).collect()
+    }
+
+    /// A node that no pod may be moved to once it has come would be bought again and again.
+    pub fn allows_group(&self, sim: &Simulation, group: GroupId) -> bool {
+        let group = sim.group(group);
+        self.allows(sim.settings(), group.template.node()) && (self.may_use_suspects || !group.launches_suspects())
+    }
+
+    /// The stopped renewal, if any, of a group that could otherwise take the pods that are left.
+    pub fn renewal_in_the_way(&self, sim: &Simulation, demands: &[Demand]) -> Option<Pause> {
+        sim.group_ids().find_map(|id| {
+            let (group, why) = (sim.group(id), sim.group(id).stopped_renewal()?);
+            (self.allows(sim.settings(), group.template.node()) && could_buy(sim, demands, &[id]))
+                .then(|| Pause::RenewalStopped { group: group.listed.name.clone(), why: why.clone() })
+        })
     }
 
     pub fn with_due_nodes(self) -> Self {
