@@ -107,7 +107,8 @@ impl<'a> Tracker<'a> {
     fn late_nodes(&self, known: &mut GroupMemory, group: &Group) -> Vec<(String, Removal)> {
         let mut late = Vec::new();
         for instance in group.live_instances() {
-            if let Some(sent) = known.unregistered.get(&instance.id).and_then(|waiting| waiting.terminated_at)
+            if let Some(&Unregistered { terminated_at: Some(sent), was_refused: false, .. }) =
+                known.unregistered.get(&instance.id)
                 && let Some(node) = self.nodes.get(&digest(&instance.provider_id))
                 && may_be_deleting(group, sent, false, self.listed_at)
             {
@@ -162,6 +163,7 @@ impl<'a> Tracker<'a> {
                 since: known.vanished.pop().filter(|_| known.request.is_some()).unwrap_or(self.now),
                 asked_for: known.request.is_some(),
                 terminated_at: None,
+                was_refused: false,
             });
             known.unregistered.insert(instance.id.clone(), waiting);
         }

@@ -92,9 +92,10 @@ impl Controller<'_> {
 
     fn terminate_instance(&mut self, overdue @ Overdue { group, instance, waiting }: &Overdue) {
         // Stored first, so that no crash or timeout can make it happen twice.
-        self.set_terminated_at(overdue, Some(self.clock.now()));
+        let sent = Unregistered { terminated_at: Some(self.clock.now()), was_refused: false, ..waiting.clone() };
+        self.record(overdue, sent.clone());
         if !self.save() {
-            return self.set_terminated_at(overdue, waiting.terminated_at);
+            return self.record(overdue, waiting.clone());
         }
         let change =
             self.change("give up", &instance.id, waiting.terminated_at.unwrap_or(waiting.since), Some(WRITE_DEADLINE));
@@ -105,17 +106,17 @@ impl Controller<'_> {
                     .push(Action::TerminatedUnregistered { group: group.name.clone(), instance: instance.id.clone() });
             }
             Err(error) => {
-                if error.kind.outcome() == CallOutcome::Deferred {
-                    self.set_terminated_at(overdue, waiting.terminated_at);
+                match error.kind.outcome() {
+                    CallOutcome::Deferred => self.record(overdue, waiting.clone()),
+                    CallOutcome::Refused => self.record(overdue, Unregistered { was_refused: true, ..sent }),
+                    CallOutcome::Unknown => {}
                 }
                 self.actions.push(Action::TerminateUnregisteredFailed { instance: instance.id.clone(), error });
             }
         }
     }
 
-    fn set_terminated_at(&mut self, overdue: &Overdue, at: Option<Timestamp>) {
-        if let Some(waiting) = self.known(&overdue.group.name).unregistered.get_mut(&overdue.instance.id) {
-            waiting.terminated_at = at;
-        }
+    fn record(&mut self, overdue: &Overdue, waiting: Unregistered) {
+        self.known(&overdue.group.name).unregistered.insert(overdue.instance.id.clone(), waiting);
     }
 }

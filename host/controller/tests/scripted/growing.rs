@@ -66,6 +66,16 @@ fn an_instance_that_joins_while_it_is_deleted_takes_no_pods_and_is_not_terminate
 }
 
 #[test]
+fn an_instance_that_joins_after_a_refused_call_is_a_node_like_any_other() {
+    let mut rig = with_a_dud();
+    (rig.groups[0].shows_deletions, rig.refusal) = (false, Some(ErrorKind::Permission));
+    rig.run_until(|rig| !rig.calls.is_empty());
+    rig.join("dud");
+    rig.run_minutes(2);
+    assert!(!rig.node("dud").has_taint(REMOVAL_TAINT));
+}
+
+#[test]
 fn a_pod_does_not_wait_for_ever_for_the_capacity_of_a_frozen_group() {
     let frozen = Group { target: 1, frozen: Some("it is being upgraded".into()), ..group("frozen") };
     let mut rig = Rig::new(vec![frozen, group("other")]);

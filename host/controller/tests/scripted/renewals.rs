@@ -10,7 +10,7 @@ use concertina_core::{
     time::{Duration, after},
 };
 
-use crate::rig::{Rig, group, shape};
+use crate::rig::{Rig, group, replaceable, shape};
 
 pub fn make_due(rig: &mut Rig, node: &str, reason: RemovalReason) {
     let (groups, now) = (GroupGlobs::new(&["*".into()]), rig.now);
@@ -146,7 +146,26 @@ fn no_other_move_buys_from_a_group_whose_renewal_has_stopped() {
         assert_eq!(rig.calls, [""; 0], "{reason:?}");
         let old = report.plan.kept_nodes.iter().find(|kept| kept.node == "old").unwrap();
         assert_eq!(old.message.contains("renewal of group g has stopped"), reason == RemovalReason::MovedToSpot);
+        rig.groups.push(Group { price_per_hour: Some(2.0), ..group("sound") });
+        rig.settings.moves.consolidate = true;
+        rig.run_minutes(12);
+        assert_eq!(rig.calls, ["grow sound 1"], "{reason:?}");
     }
+}
+
+#[test]
+fn no_move_buys_from_a_group_whose_young_nodes_are_unhealthy() {
+    let mut rig = replaceable();
+    rig.groups.swap(0, 1);
+    for name in ["a", "b"] {
+        rig.join(name).pinned_by = Some("a pin".into());
+        make_due(&mut rig, name, RemovalReason::Unhealthy);
+        rig.node(name).created = rig.now;
+    }
+    rig.run_minutes(50);
+    assert_eq!(rig.calls, [""; 0]);
+    rig.run_minutes(22);
+    assert_eq!(rig.calls, ["grow cheap 3"]);
 }
 
 #[test]

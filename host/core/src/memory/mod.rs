@@ -249,6 +249,9 @@ pub struct Unregistered {
     /// When its terminate call may have been sent.
     #[serde(rename = "givenUp")]
     pub terminated_at: Option<Timestamp>,
+    /// The cloud refused that call.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_refused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

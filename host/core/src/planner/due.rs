@@ -76,6 +76,7 @@ impl ClusterState<'_> {
                     && !self.has_come(after(node.created, YOUNG), now)
                 {
                     self.groups[member.group].repair_pause = Some(Pause::NewNodeUnhealthy(node.name.clone()));
+                    self.groups[member.group].has_young_unhealthy_node = true;
                 }
                 if self.has_come(at, now) {
                     self.nodes[*id].due.get_or_insert_with(|| Due::Unhealthy(condition.clone()).into());

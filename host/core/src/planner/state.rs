@@ -69,6 +69,7 @@ pub(super) struct GroupState<'a> {
     /// Its nodes that are to be renewed.
     pub due: u32,
     pub repair_pause: Option<Pause>,
+    pub has_young_unhealthy_node: bool,
     /// One of its nodes has a spot notice.
     pub is_being_reclaimed: bool,
     /// It would launch from where the cloud has just taken spot instances back.
@@ -392,6 +393,7 @@ impl<'a> GroupState<'a> {
             rollout: None,
             due: 0,
             repair_pause: None,
+            has_young_unhealthy_node: false,
             is_being_reclaimed: false,
             has_failing_pool: false,
         }
@@ -463,7 +465,7 @@ impl<'a> GroupState<'a> {
 
     /// A node that it launched now would probably be [suspect](ExistingNode::is_suspect).
     pub fn launches_suspects(&self) -> bool {
-        self.rollout.is_some_and(Rollout::is_in_doubt) || matches!(self.repair_pause, Some(Pause::NewNodeUnhealthy(_)))
+        self.rollout.is_some_and(Rollout::is_in_doubt) || self.has_young_unhealthy_node
     }
 
     pub fn spans_zones(&self) -> bool {

@@ -172,7 +172,8 @@ impl<'a> Drain<'a> {
         memory.removals.iter().any(|(node, removal)| {
             let mut evicted = removal.evicted.iter().filter_map(|key| cluster.pods.get(key.as_str()));
             evicted.any(|pod| {
-                pod.deleting.is_none() && pod.node.as_deref() == Some(node) && Workload::of(&pod.shape) == workload
+                let is_same_pod = pod.node.as_deref() == Some(node) && pod.created <= removal.started;
+                is_same_pod && pod.deleting.is_none() && Workload::of(&pod.shape) == workload
             })
         })
     }

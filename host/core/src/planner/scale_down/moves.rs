@@ -11,7 +11,7 @@ use super::{
     reschedule::{self, Destination},
 };
 use crate::{
-    cause::{GrowthCause, KeepCause, RemovalDetail, Search},
+    cause::{GrowthCause, KeepCause, Pause, RemovalDetail, Search},
     model::{PRICE_TAG, SpotShare},
     plan::{KeepReason, RemovalReason},
     planner::{
@@ -73,7 +73,9 @@ impl ScaleDownPlanner<'_> {
     pub(super) fn movable(&self, sim: &Simulation) -> Vec<Candidate> {
         let is_movable = |Candidate { node, .. }: &Candidate| {
             let Some(Verdict::Stays(cause)) = &self.verdicts[*node] else { return false };
-            matches!(cause.reason(), KeepReason::Utilized | KeepReason::NoPlaceToMove)
+            let lacks_spot_node =
+                matches!(cause, KeepCause::Paused(Pause::RenewalStopped { .. })) && sim.node(*node).due.is_none();
+            (matches!(cause.reason(), KeepReason::Utilized | KeepReason::NoPlaceToMove) || lacks_spot_node)
                 && sim.node(*node).status == NodeStatus::Ready
                 && !sim.node(*node).is_urgent
                 && sim.memory().is_none_or(|memory| !memory.moves.contains_key(sim.name(*node)))
