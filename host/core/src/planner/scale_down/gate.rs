@@ -2,7 +2,7 @@
 
 use super::{ScaleDownPlanner, check::Proposal, waits};
 use crate::{
-    cause::{Delay, KeepCause, Pause},
+    cause::{Delay, KeepCause},
     plan::RemovalReason,
     planner::{simulation::Simulation, state::GroupId},
 };
@@ -62,8 +62,7 @@ fn check_pauses(sim: &Simulation, proposal: &Proposal) -> Result<(), KeepCause> 
     waits::check_pause(sim, proposal)?;
     let (group, terms) = (sim.group(proposal.group), proposal.reason.terms());
     // A repair would spread a bad image as well as a renewal does.
-    let stopped = group.stopped_renewal().filter(|_| terms.is_replaced_in_place && terms.passes_gate);
-    let stopped = stopped.map(|why| Pause::RenewalStopped { group: group.listed.name.clone(), why: why.clone() });
+    let stopped = group.renewal_pause().filter(|_| terms.is_replaced_in_place && terms.passes_gate);
     let many = group.repair_pause.clone().filter(|_| proposal.reason == RemovalReason::Unhealthy);
     stopped.or(many).map_or(Ok(()), |pause| Err(KeepCause::Paused(pause)))
 }

@@ -79,9 +79,9 @@ impl<'a> Destination<'a> {
     /// The stopped renewal, if any, of a group that could otherwise take the pods that are left.
     pub fn renewal_in_the_way(&self, sim: &Simulation, demands: &[Demand]) -> Option<Pause> {
         sim.group_ids().find_map(|id| {
-            let (group, why) = (sim.group(id), sim.group(id).stopped_renewal()?);
-            (self.allows(sim.settings(), group.template.node()) && could_buy(sim, demands, &[id]))
-                .then(|| Pause::RenewalStopped { group: group.listed.name.clone(), why: why.clone() })
+            let group = sim.group(id);
+            let could_serve = || self.allows(sim.settings(), group.template.node()) && could_buy(sim, demands, &[id]);
+            group.renewal_pause().filter(|_| could_serve())
         })
     }
 
